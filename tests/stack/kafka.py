@@ -1,0 +1,182 @@
+"""A real Apache Kafka broker, and a client for the topics and groups on it."""
+
+import base64
+import subprocess
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+from stack.process import QUICK_JVM, Process, free_ports, java
+from stack.waiting import PATIENCE_SECONDS, wait_for
+
+_SERVER_PROPERTIES = """\
+process.roles=broker,controller
+node.id=1
+listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@127.0.0.1:{controller_port}
+log.dirs={folder}/data
+auto.create.topics.enable=false
+
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+
+# Groups form at once and notice a dead member quickly; compaction starts without delay.
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+log.cleaner.backoff.ms=200
+log.cleaner.dedupe.buffer.size=4194304
+
+# The only broker must not be fenced just because the machine is busy.
+broker.session.timeout.ms=60000
+"""
+
+
+class Broker(Process):
+    """One KRaft node that keeps its data under `folder`."""
+
+    def __init__(self, folder: Path, jvm_options: Sequence[str] = QUICK_JVM) -> None:
+        port, controller_port = free_ports(2)
+        self.bootstrap_servers = f"127.0.0.1:{port}"
+        folder.mkdir(parents=True, exist_ok=True)
+        properties = folder / "server.properties"
+        properties.write_text(
+            _SERVER_PROPERTIES.format(port=port, controller_port=controller_port, folder=folder)
+        )
+        _format_storage(properties)
+        command = [*java("kafka", "kafka.Kafka", jvm_options), str(properties)]
+        super().__init__(command, folder / "kafka.log")
+
+    def await_ready(self) -> "Kafka":
+        """Waits until topics and groups can be used, and returns a client."""
+        self.await_log("Kafka Server started")
+        kafka = Kafka(self.bootstrap_servers)
+        # The first use of a group creates the offsets topic, which no test should wait for.
+        kafka.create_topic("warm-up")
+        kafka.group_offsets("warm-up", "warm-up")
+        return kafka
+
+
+def _format_storage(properties: Path) -> None:
+    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    arguments = ["format", f"--cluster-id={cluster_id}", f"--config={properties}"]
+    with (properties.parent / "format.log").open("wb") as log:
+        command = [*java("kafka", "kafka.tools.StorageTool"), *arguments]
+        subprocess.run(command, check=True, stdout=log, stderr=log)
+
+
+class Kafka:
+    """What an operator does to a cluster. Each change has taken effect when its call returns."""
+
+    def __init__(self, bootstrap_servers: str) -> None:
+        self.bootstrap_servers = bootstrap_servers
+        self._admin = AdminClient({"bootstrap.servers": bootstrap_servers, "log_level": 2})
+
+    def cluster_id(self) -> str | None:
+        return self._admin.list_topics(timeout=PATIENCE_SECONDS).cluster_id
+
+    def create_topic(
+        self, topic: str, partitions: int = 1, config: Mapping[str, str] | None = None
+    ) -> None:
+        request = NewTopic(topic, partitions, 1, config=dict(config or {}))
+        self._admin.create_topics([request])[topic].result()
+        self._await_leaders(topic, partitions)
+
+    def grow_topic(self, topic: str, partitions: int) -> None:
+        self._admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+        self._await_leaders(topic, partitions)
+
+    def delete_topic(self, topic: str) -> None:
+        self._admin.delete_topics([topic])[topic].result()
+        wait_for(f"topic {topic} to vanish", lambda: not self.partitions(topic))
+
+    def delete_records(self, topic: str, partition: int, before: int) -> None:
+        """Does what retention does: moves the start of the log to `before`."""
+        for deletion in self._admin.delete_records(
+            [TopicPartition(topic, partition, before)]
+        ).values():
+            deletion.result()
+
+    def partitions(self, topic: str) -> list[TopicPartition]:
+        described = self._admin.list_topics(topic, timeout=PATIENCE_SECONDS).topics[topic]
+        return [TopicPartition(topic, partition) for partition in sorted(described.partitions)]
+
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        request: dict[TopicPartition, Any] = {
+            partition: OffsetSpec.latest()  # type: ignore[no-untyped-call]
+            for partition in self.partitions(topic)
+        }
+        answers = self._admin.list_offsets(request)
+        return {asked.partition: answer.result().offset for asked, answer in answers.items()}
+
+    def read(self, topic: str) -> list[Message]:
+        """Every committed record that the topic holds now."""
+        unfinished = self.partitions(topic)
+        records = []
+        with self.consumer("reader", {"enable.partition.eof": True}) as consumer:
+            consumer.assign(unfinished)
+            while unfinished:
+                message = consumer.poll(PATIENCE_SECONDS)
+                if message is None:
+                    raise TimeoutError(f"timed out reading {topic}")
+                error = message.error()
+                if error is None:
+                    records.append(message)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    unfinished = [p for p in unfinished if p.partition != message.partition()]
+                else:
+                    raise KafkaException(error)
+        return records
+
+    def group_offsets(self, group: str, topic: str) -> dict[int, TopicPartition]:
+        """The group's commits, each with `offset` and `metadata`, for partitions that have one."""
+        with self.consumer(group) as consumer:
+            commits = consumer.committed(self.partitions(topic), PATIENCE_SECONDS)
+        return {commit.partition: commit for commit in commits if commit.offset >= 0}
+
+    def set_group_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+        """Commits as an ordinary consumer would, with no metadata."""
+        commits = [TopicPartition(topic, partition, at) for partition, at in offsets.items()]
+        with self.consumer(group) as consumer:
+            consumer.commit(offsets=commits, asynchronous=False)
+
+    def group_members(self, group: str) -> list[int]:
+        """How many partitions each member of the group owns."""
+        described = self._admin.describe_consumer_groups([group])[group].result()
+        return [len(member.assignment.topic_partitions) for member in described.members]
+
+    @contextmanager
+    def consumer(self, group: str, settings: Mapping[str, Any] | None = None) -> Iterator[Consumer]:
+        consumer = Consumer(
+            {
+                "bootstrap.servers": self.bootstrap_servers,
+                "group.id": group,
+                "enable.auto.commit": False,
+                "auto.offset.reset": "earliest",
+                "fetch.wait.max.ms": 50,
+                "log_level": 2,
+                **(settings or {}),
+            }
+        )
+        try:
+            yield consumer
+        finally:
+            consumer.close()
+
+    def _await_leaders(self, topic: str, partitions: int) -> None:
+        def served() -> bool:
+            try:
+                return len(self.end_offsets(topic)) == partitions
+            except (KafkaException, ValueError):
+                return False
+
+        wait_for(f"{partitions} partitions of {topic}", served)

@@ -1,0 +1,147 @@
+"""An HTTP proxy that injects faults between a worker and its catalog or registry.
+
+outage = proxy.refuse(matching("POST", "/tables/"), 503)
+outage.await_hits(3)
+outage.lift()
+"""
+
+import re
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+from stack.loopback import LoopbackServer, Request, Response
+from stack.waiting import PATIENCE_SECONDS, wait_for
+
+Matcher = Callable[[Request], bool]
+_Action = Callable[["Fault", Request], Response | None]
+
+_HOP_HEADERS = {"accept-encoding", "connection", "content-length", "host"}
+_ICEBERG_ERRORS = {
+    403: "ForbiddenException",
+    409: "CommitFailedException",
+    503: "ServiceUnavailableException",
+}
+
+
+def matching(method: str | None = None, path: str = "", body: str = "") -> Matcher:
+    """Matches by method, by a pattern found in the path, and by text found in the body."""
+    return lambda request: (
+        method in (None, request.method)
+        and re.search(path, request.path) is not None
+        and body.encode() in request.body
+    )
+
+
+ANY_REQUEST = matching()
+
+
+class Fault:
+    """A rule of the proxy. It applies to `times` requests, or with None until it is lifted."""
+
+    def __init__(self, matcher: Matcher, times: int | None, action: _Action) -> None:
+        self.hits = 0
+        # What the real service answered to the requests that this fault let through.
+        self.upstream_statuses: list[int] = []
+        self.action = action
+        self.lifted = threading.Event()
+        self._matcher = matcher
+        self._times = times
+
+    def claim(self, request: Request) -> bool:
+        applies = not self.lifted.is_set() and self.hits != self._times and self._matcher(request)
+        self.hits += applies
+        return applies
+
+    def lift(self) -> None:
+        """Ends the fault, and sends on whatever it holds."""
+        self.lifted.set()
+
+    def await_hits(self, count: int = 1) -> None:
+        wait_for(lambda: f"{count} faulted requests, saw {self.hits}", lambda: self.hits >= count)
+
+    def await_upstream_status(self) -> int:
+        return wait_for("the service to answer", lambda: self.upstream_statuses)[0]
+
+
+class Proxy(LoopbackServer):
+    """Forwards each request unless a fault claims it. The oldest fault has the first claim."""
+
+    def __init__(self, upstream_url: str) -> None:
+        self._upstream = urlsplit(upstream_url)
+        self._lock = threading.Lock()
+        self._faults: list[Fault] = []
+        self._answered: list[Request] = []
+        super().__init__()
+
+    def __exit__(self, *error: object) -> None:
+        for fault in self._faults:
+            fault.lift()
+        super().__exit__(*error)
+
+    def refuse(self, matcher: Matcher, status: int, times: int | None = None) -> Fault:
+        """Answers with an error. The service never sees the request."""
+        return self._add(matcher, times, lambda _fault, _request: _error(status))
+
+    def drop(self, matcher: Matcher, times: int | None = None) -> Fault:
+        """Closes the connection. The service never sees the request."""
+        return self._add(matcher, times, lambda _fault, _request: None)
+
+    def apply_then_fail(self, matcher: Matcher, status: int | None, times: int = 1) -> Fault:
+        """Lets the service act, then answers with an error, or with None closes the connection."""
+
+        def lose_the_answer(fault: Fault, request: Request) -> Response | None:
+            fault.upstream_statuses.append(self._forward(request).status)
+            return None if status is None else _error(status)
+
+        return self._add(matcher, times, lose_the_answer)
+
+    def hold(self, matcher: Matcher, times: int | None = 1) -> Fault:
+        """Keeps a request until the fault is lifted, then delivers it even if its sender died."""
+
+        def deliver_late(fault: Fault, request: Request) -> Response:
+            fault.lifted.wait()
+            response = self._forward(request)
+            fault.upstream_statuses.append(response.status)
+            return response
+
+        return self._add(matcher, times, deliver_late)
+
+    def count(self, matcher: Matcher = ANY_REQUEST) -> int:
+        """How many such requests have been dealt with, faulted or not."""
+        with self._lock:
+            return sum(map(matcher, self._answered))
+
+    def respond(self, request: Request) -> Response | None:
+        with self._lock:
+            fault = next((fault for fault in self._faults if fault.claim(request)), None)
+        response = fault.action(fault, request) if fault else self._forward(request)
+        with self._lock:
+            self._answered.append(request)
+        return response
+
+    def _add(self, matcher: Matcher, times: int | None, action: _Action) -> Fault:
+        fault = Fault(matcher, times, action)
+        with self._lock:
+            self._faults.append(fault)
+        return fault
+
+    def _forward(self, request: Request) -> Response:
+        headers = {k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS}
+        target = self._upstream.path + request.target
+        with closing(HTTPConnection(self._upstream.netloc, timeout=PATIENCE_SECONDS)) as connection:
+            connection.request(request.method, target, request.body or None, headers)
+            answer = connection.getresponse()
+            content_type = answer.getheader("Content-Type", "application/json")
+            return Response(answer.status, answer.read(), content_type)
+
+
+def _error(status: int) -> Response:
+    """An error that both a registry client and a catalog client can parse."""
+    message = "injected fault"
+    kind = _ICEBERG_ERRORS.get(status, "ServiceFailureException")
+    for_registry = {"error_code": status * 100 + 1, "message": message}
+    for_catalog = {"error": {"code": status, "type": kind, "message": message}}
+    return Response.json({**for_registry, **for_catalog}, status)

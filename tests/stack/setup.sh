@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Sourced by tests/run and tests/bench/run. It names the cache folder and defines the functions
+# that fill it; nothing is installed until one of them is called.
+
+FRAZIL_TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export FRAZIL_CACHE=${FRAZIL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/frazil}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$FRAZIL_CACHE/target}
+export PYTHONPATH=$FRAZIL_TESTS${PYTHONPATH:+:$PYTHONPATH}
+export PATH=$FRAZIL_CACHE/venv/bin:$PATH
+export no_proxy=127.0.0.1${no_proxy:+,$no_proxy}
+
+# Python with the pinned clients, readers and linters. It comes first on PATH.
+install_python() {
+    when_changed venv make_venv "$FRAZIL_TESTS/requirements.txt"
+}
+
+# Everything that the `stack` package starts or imports.
+install_stack() {
+    local java=$FRAZIL_TESTS/stack/java
+    install_python
+    when_changed kafka fetch_jars "$java/kafka/pom.xml"
+    when_changed iceberg fetch_jars "$java/iceberg/pom.xml"
+    when_changed apicurio unpack_apicurio "$java/apicurio/pom.xml"
+    when_changed classes compile_java "$java"/src/*.java
+}
+
+# when_changed PART BUILDER INPUT...
+# Calls `BUILDER <cache>/PART INPUT...` on an empty folder, unless the part was already built from
+# the same inputs. The stamp is written last, so an interrupted install starts again.
+when_changed() {
+    local folder=$FRAZIL_CACHE/$1 builder=$2 digest
+    shift 2
+    digest=$(cat "$@" | cksum)
+    if [[ -f $folder/.stamp && $(<"$folder/.stamp") == "$digest" ]]; then
+        return
+    fi
+    echo "installing $folder" >&2
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    "$builder" "$folder" "$@"
+    echo "$digest" >"$folder/.stamp"
+}
+
+make_venv() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$2"
+}
+
+fetch_jars() {
+    mvn --batch-mode --quiet -Dstyle.color=never --file "$2" -DoutputDirectory="$1" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
+}
+
+unpack_apicurio() {
+    fetch_jars "$@"
+    tar --extract --file "$1"/*.tar.gz --directory "$1"
+    rm "$1"/*.tar.gz
+    mv "$1"/*-runner.jar "$1/runner.jar"
+}
+
+compile_java() {
+    javac -proc:none --class-path "$FRAZIL_CACHE/iceberg/*" -d "$@"
+}

@@ -1,0 +1,102 @@
+"""Reading and auditing tables with two libraries that we did not write."""
+
+import json
+import subprocess
+from collections import Counter
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from pyiceberg.manifest import DataFile
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot, ancestors_of
+
+from stack.catalogs import Catalog
+from stack.process import java
+from stack.waiting import PATIENCE_SECONDS
+
+Row = dict[str, Any]
+
+_JAVA_TAGS: dict[str, Callable[[str], object]] = {
+    "$bytes": bytes.fromhex,
+    "$date": date.fromisoformat,
+    "$decimal": Decimal,
+    "$time": time.fromisoformat,
+    "$timestamp": datetime.fromisoformat,
+    "$uuid": UUID,
+}
+
+
+def read_rows(table: Table, branch: str = "main", **scan: Any) -> list[Row]:
+    """The rows that PyIceberg reads, in no set order. `scan` may hold a `row_filter`."""
+    head = table.snapshot_by_name(branch)
+    if head is None:
+        return []
+    # Naming a snapshot also picks its schema, so the main branch is read without doing that.
+    snapshot_id = None if branch == "main" else head.snapshot_id
+    arrow = table.scan(snapshot_id=snapshot_id, **scan).to_arrow()
+    rows: list[Row] = arrow.to_pylist(maps_as_pydicts="strict")
+    return rows
+
+
+def read_rows_in_java(catalog: Catalog, name: str) -> list[Row]:
+    """The rows that Iceberg Java reads, as the same Python types that `read_rows` gives."""
+    properties = [f"{key}={value}" for key, value in catalog.java_properties.items()]
+    command = [*java("iceberg", "TableReader"), name, *properties]
+    reader = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    if reader.returncode != 0:
+        raise ChildProcessError(f"Iceberg Java could not read {name}:\n{reader.stderr}")
+    return [json.loads(line, object_hook=_untag) for line in reader.stdout.splitlines()]
+
+
+def _untag(fields: Row) -> object:
+    tag = next(iter(fields), None)
+    return _JAVA_TAGS[tag](fields[tag]) if tag in _JAVA_TAGS else fields
+
+
+def history(table: Table, branch: str = "main") -> list[Snapshot]:
+    """The retained snapshots of a branch, oldest first."""
+    return list(ancestors_of(table.snapshot_by_name(branch), table.metadata))[::-1]
+
+
+def live_files(table: Table, branch: str = "main") -> list[DataFile]:
+    """The live entries of the manifests at the head of a branch, repeats included."""
+    head = table.snapshot_by_name(branch)
+    manifests = head.manifests(table.io) if head else []
+    return [
+        entry.data_file
+        for manifest in manifests
+        for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True)
+    ]
+
+
+def local_path(location: str) -> Path:
+    return Path(location.removeprefix("file:").removeprefix("//"))
+
+
+def file_faults(table: Table, branch: str = "main") -> list[str]:
+    """Names each live file that is listed twice, is missing, or is not of its stated size."""
+    files = live_files(table, branch)
+    listings = Counter(file.file_path for file in files)
+    faults = [f"{path} is listed {count} times" for path, count in listings.items() if count > 1]
+    for file in files:
+        path = local_path(file.file_path)
+        if not path.exists():
+            faults.append(f"{path} is missing")
+        elif path.stat().st_size != file.file_size_in_bytes:
+            faults.append(f"{path} has {path.stat().st_size} bytes, not {file.file_size_in_bytes}")
+    return faults
+
+
+def stored_offsets(snapshot: Snapshot, connector: str) -> dict[tuple[str, int], int]:
+    """The next offset of each topic and partition, as a snapshot's summary holds it."""
+    stored = snapshot.summary[f"frazil.offsets.{connector}"] if snapshot.summary else None
+    topics = json.loads(stored)["topics"] if stored else {}
+    return {
+        (topic, int(partition)): offset
+        for topic, progress in topics.items()
+        for partition, offset in progress["next"].items()
+    }

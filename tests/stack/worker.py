@@ -1,0 +1,161 @@
+"""The `frazil` process, and a client for its REST API."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from stack.process import Process
+from stack.waiting import PATIENCE_SECONDS, wait_for
+
+Status = dict[str, Any]
+
+
+class Worker(Process):
+    """One life of the binary that `FRAZIL_BIN` names. The first request waits until it listens."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str | Path],
+        log_path: Path,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        # Each flag is also a variable, so none may leak in from whoever runs the tests.
+        inherited = {
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("FRAZIL_", "FAILPOINTS"))
+        }
+        self._stdout_path = log_path.with_suffix(".out")
+        super().__init__(
+            [Path(os.environ["FRAZIL_BIN"]).absolute(), *arguments],
+            log_path,
+            {**inherited, **(env or {})},
+            self._stdout_path,
+        )
+
+    @classmethod
+    def run(
+        cls,
+        bootstrap_servers: str,
+        data_dir: Path,
+        log_path: Path,
+        arguments: Sequence[str | Path] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> "Worker":
+        """Starts `frazil run` on a free port."""
+        flags = ["--bootstrap-servers", bootstrap_servers, "--listen", "127.0.0.1:0"]
+        return cls(["run", *arguments, *flags, "--data-dir", data_dir], log_path, env)
+
+    @cached_property
+    def url(self) -> str:
+        return self.await_url()
+
+    def stdout(self) -> str:
+        return self._stdout_path.read_text()
+
+    def request(
+        self, method: str, path: str, body: object = None, timeout: float = PATIENCE_SECONDS
+    ) -> requests.Response:
+        return requests.request(method, self.url + path, json=body, timeout=timeout)
+
+    def call(self, method: str, path: str, body: object = None, expect: int = 200) -> Any:
+        """The JSON answer, if there is one, to a request that must get the status `expect`."""
+        response = self.request(method, path, body)
+        if response.status_code != expect:
+            raise AssertionError(
+                f"{method} {path} answered {response.status_code}, not {expect}: {response.text}"
+            )
+        return response.json() if response.content else None
+
+    def create(self, name: str, config: Mapping[str, str]) -> "Connector":
+        self.call("POST", "/connectors", {"name": name, "config": config}, expect=201)
+        return self.connector(name)
+
+    def connector(self, name: str) -> "Connector":
+        return Connector(self, name)
+
+
+class Connector:
+    """A connector on one worker."""
+
+    def __init__(self, worker: Worker, name: str) -> None:
+        self.worker = worker
+        self.name = name
+        self.path = f"/connectors/{name}"
+
+    def status(self) -> Status:
+        status: Status = self.worker.call("GET", f"{self.path}/status")
+        return status
+
+    def pause(self) -> None:
+        self.worker.call("PUT", f"{self.path}/pause", expect=202)
+        self.await_state("PAUSED")
+
+    def resume(self) -> None:
+        self.worker.call("PUT", f"{self.path}/resume", expect=202)
+        self.await_state("RUNNING")
+
+    def restart(self) -> None:
+        self.worker.call("POST", f"{self.path}/restart", expect=204)
+
+    def reconfigure(self, config: Mapping[str, str]) -> None:
+        self.worker.call("PUT", f"{self.path}/config", config)
+
+    def delete(self) -> None:
+        self.worker.call("DELETE", self.path, expect=204)
+
+    def commit(self) -> dict[tuple[str, int], int]:
+        """Commits what has been read, as soon as the connector can, and returns its offsets."""
+
+        def attempt() -> list[requests.Response]:
+            response = self.worker.request("POST", f"{self.path}/commit")
+            return [] if response.status_code == 503 else [response]
+
+        (response,) = wait_for(f"{self.name} to be able to commit", attempt)
+        if response.status_code != 200:
+            raise AssertionError(f"commit answered {response.status_code}: {response.text}")
+        offsets = {}
+        for entry in response.json()["offsets"]:
+            source = entry["partition"]["kafka_topic"], entry["partition"]["kafka_partition"]
+            offsets[source] = entry["offset"]["kafka_offset"]
+        return offsets
+
+    def await_state(self, state: str) -> Status:
+        """Waits until the connector and all of its tasks are in `state`."""
+
+        def reached(status: Status) -> bool:
+            return all(part["state"] == state for part in [status["connector"], *status["tasks"]])
+
+        return self._await_status(f"be {state}", reached)
+
+    def await_healthy(self) -> Status:
+        """Waits until the connector runs and waits for nothing."""
+
+        def healthy(status: Status) -> bool:
+            connector = status["connector"]
+            return connector["state"] == "RUNNING" and "waiting_for" not in connector
+
+        return self._await_status("be healthy", healthy)
+
+    def await_waiting_for(self, cause: str) -> Status:
+        def blocked(status: Status) -> bool:
+            return any(cause in reason for reason in status["connector"].get("waiting_for", []))
+
+        return self._await_status(f"wait for {cause}", blocked)
+
+    def await_failure(self) -> str:
+        """Waits until the connector has failed, and returns its trace."""
+        trace: str = self.await_state("FAILED")["connector"]["trace"]
+        return trace
+
+    def _await_status(self, goal: str, reached: Callable[[Status], bool]) -> Status:
+        def probe() -> Status | None:
+            self.worker.require_alive()
+            status = self.status()
+            return status if reached(status) else None
+
+        return wait_for(lambda: f"{self.name} to {goal}; its status is {self.status()}", probe)
