@@ -35,6 +35,8 @@ class _Refusal(Exception):
 
 class Registry(LoopbackServer):
     def __init__(self) -> None:
+        # The ids that have been looked up, which tells how far a consumer has read.
+        self.fetched_ids: set[int] = set()
         self._lock = threading.Lock()
         self._schemas: list[_Schema] = []
         self._subjects: dict[str, list[_Schema]] = {}
@@ -88,6 +90,7 @@ class Registry(LoopbackServer):
     def _find(self, id_or_guid: str) -> _Schema:
         for schema in self._schemas:
             if id_or_guid in (str(schema.id), schema.guid):
+                self.fetched_ids.add(schema.id)
                 return schema
         raise _Refusal(40403, f"Schema {id_or_guid} not found")
 

@@ -1,0 +1,317 @@
+"""One test's world: a topic, a connector and a table under names of their own, and its workers.
+
+The scenario remembers the id of every event that it produces, and `await_each_once` holds the table
+to that.
+"""
+
+import copy
+import itertools
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+import requests
+from pyiceberg.table import Table
+
+from schemas import EVENT, TAGGED_EVENT, event, tagged_event
+from stack.catalogs import Catalog
+from stack.kafka import Kafka
+from stack.producer import AvroProducer
+from stack.proxy import Proxy
+from stack.registry import Registry
+from stack.tables import Row, file_faults, history, live_files, read_rows, stored_offsets
+from stack.waiting import wait_for
+from stack.worker import Connector, Worker
+
+# An interval that no test outlasts, so that the test decides when a commit happens.
+NO_TIMED_COMMITS = {"iceberg.control.commit.interval-ms": "3600000"}
+
+Config = Mapping[str, str | None]
+
+
+def on_catalogs(*kinds: str) -> pytest.MarkDecorator:
+    """Runs a test on each of "embedded", "sqlite" (shared by workers) and "rest" that is named."""
+    return pytest.mark.parametrize("scenario", kinds, indirect=True)
+
+
+on_both_catalogs = on_catalogs("embedded", "rest")
+on_shared_catalogs = on_catalogs("sqlite", "rest")
+
+
+class Scenario:
+    def __init__(
+        self, kafka: Kafka, rest_url: str, catalog_kind: str, folder: Path, resources: ExitStack
+    ) -> None:
+        self.kafka = kafka
+        self.folder = folder
+        self.data_dir = folder / "data"
+        self.resources = resources
+        self.registry = resources.enter_context(Registry())
+        self.producer = self.new_producer()
+        self.workers: list[Worker] = []
+        self._rest_url = rest_url
+        self.catalog = {
+            "embedded": lambda: Catalog.embedded(self.data_dir),
+            "sqlite": lambda: Catalog.sqlite(folder / "shared"),
+            "rest": lambda: Catalog.rest(rest_url),
+        }[catalog_kind]()
+        self._take_new_names()
+
+    def sibling(self) -> "Scenario":
+        """Another topic, connector and table on the same services and workers."""
+        sibling = copy.copy(self)
+        sibling._take_new_names()
+        return sibling
+
+    def _take_new_names(self) -> None:
+        self.name = self.namespace = f"n{uuid.uuid4().hex[:10]}"
+        self.group = f"connect-{self.name}"
+        self.topic = f"{self.name}-events"
+        self.table_name = f"{self.namespace}.events"
+        self.partitions = range(0)
+        self.expected_ids: set[int] = set()
+        self._ids = itertools.count()
+
+    # Services and workers
+
+    def proxy(self, url: str) -> Proxy:
+        return self.resources.enter_context(Proxy(url))
+
+    def proxy_catalog(self) -> Proxy:
+        """Moves the scenario to the REST catalog, with a proxy in front of it for connectors."""
+        proxy = self.proxy(self._rest_url)
+        self.catalog = Catalog.rest(self._rest_url, proxy.url)
+        return proxy
+
+    def start_worker(
+        self,
+        *arguments: str | Path,
+        data_dir: str = "data",
+        stop_at: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Worker:
+        """Starts `frazil run`. A worker on a data dir that was used before is a restart."""
+        env = {**(env or {}), **({"FRAZIL_STOP_AT": stop_at} if stop_at else {})}
+        servers = self.kafka.bootstrap_servers
+        return self._own(Worker.run(servers, self.folder / data_dir, self._log(), arguments, env))
+
+    def start_binary(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> Worker:
+        """Starts `frazil` with these arguments and no others."""
+        return self._own(Worker(arguments, self._log(), env))
+
+    def _log(self) -> Path:
+        return self.folder / f"worker-{len(self.workers) + 1}.log"
+
+    def _own(self, worker: Worker) -> Worker:
+        self.workers.append(worker)
+        return self.resources.enter_context(worker)
+
+    def config(self, overrides: Config | None = None) -> dict[str, str]:
+        """The connector's config. An override of None removes the key."""
+        config = {
+            "connector.class": "iceberg",
+            "topics": self.topic,
+            "iceberg.tables": self.table_name,
+            "value.converter.schema.registry.url": self.registry.url,
+            "iceberg.control.commit.interval-ms": "300",
+            # The group forgets a killed worker after two seconds.
+            "consumer.override.session.timeout.ms": "2000",
+            "consumer.override.heartbeat.interval.ms": "300",
+            **self.catalog.connector_config,
+            **(overrides or {}),
+        }
+        return {key: value for key, value in config.items() if value is not None}
+
+    def start(self, overrides: Config | None = None, *arguments: str, **options: Any) -> Connector:
+        """Starts a worker, as `start_worker` does, and creates the connector on it."""
+        return self.start_worker(*arguments, **options).create(self.name, self.config(overrides))
+
+    def restart(self, **options: Any) -> Connector:
+        """Starts a worker on a data dir that already holds the connector."""
+        return self.start_worker(**options).connector(self.name)
+
+    def start_until(
+        self, failpoint: str, overrides: Config | None = None, **options: Any
+    ) -> Worker:
+        """As `start`, but returns once the worker has suspended itself at the failpoint."""
+        worker = self.start_worker(stop_at=failpoint, **options)
+        worker.await_url()
+
+        def create() -> None:
+            # The worker may be suspended, and later killed, before it has answered.
+            with suppress(requests.RequestException):
+                body = {"name": self.name, "config": self.config(overrides)}
+                worker.request("POST", "/connectors", body)
+
+        threading.Thread(target=create, daemon=True).start()
+        worker.await_suspended()
+        return worker
+
+    # The topic
+
+    def create_topic(self, partitions: int = 1, config: Mapping[str, str] | None = None) -> None:
+        self.kafka.create_topic(self.topic, partitions, config)
+        self.partitions = range(partitions)
+
+    def new_producer(self, settings: Mapping[str, Any] | None = None) -> AvroProducer:
+        return AvroProducer(self.kafka.bootstrap_servers, self.registry.url, settings)
+
+    def expect(self, count: int) -> list[int]:
+        """New ids, which the table is from now on expected to hold."""
+        ids = list(itertools.islice(self._ids, count))
+        self.expected_ids.update(ids)
+        return ids
+
+    def produce(self, count: int, *, tagged: bool = False, topic: str | None = None) -> list[int]:
+        """Deals numbered events to all partitions. Tagged events have one more optional field."""
+        schema, make = (TAGGED_EVENT, tagged_event) if tagged else (EVENT, event)
+        ids = self.expect(count)
+        self.producer.send(topic or self.topic, schema, map(make, ids), self.partitions)
+        return ids
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Keeps a trickle of events flowing to every partition."""
+        done = threading.Event()
+
+        def trickle() -> None:
+            while not done.wait(0.05):
+                self.produce(2 * len(self.partitions))
+
+        with ThreadPoolExecutor(1) as background:
+            stream = background.submit(trickle)
+            try:
+                yield
+            finally:
+                done.set()
+            stream.result()
+
+    def send_until_seen(self, schema: dict[str, Any], values: list[Any], partition: int) -> None:
+        """Sends values under a schema id of their own, and waits until a worker looks it up."""
+        unique = {**schema, "doc": str(uuid.uuid4())}
+        schema_id = self.producer.register(f"{self.topic}-value", unique).schema_id
+        self.producer.send(self.topic, unique, values, [partition])
+        self.wait_for("a schema look-up", lambda: schema_id in self.registry.fetched_ids)
+
+    def await_read(self) -> set[int]:
+        """Waits until all events so far have been read, committed or not, and returns their ids.
+
+        A task that looks up the schema of a second marker is done with the batch of the first.
+        """
+        read = set(self.expected_ids)
+        for partition in [*self.partitions, *self.partitions]:
+            self.send_until_seen(EVENT, [event(*self.expect(1))], partition)
+        return read
+
+    def floor(self) -> dict[int, int]:
+        commits = self.kafka.group_offsets(self.group, self.topic)
+        return {partition: commit.offset for partition, commit in commits.items()}
+
+    def await_members(self, count: int) -> None:
+        """Waits until this many members of the connector's group share all the partitions."""
+
+        def settled() -> bool:
+            owned = self.kafka.group_members(self.group)
+            return len(owned) == count and all(owned) and sum(owned) == len(self.partitions)
+
+        self.wait_for(f"{count} members in {self.group}", settled)
+
+    # The table
+
+    def table(self) -> Table:
+        return self.catalog.load(self.table_name)
+
+    def ids(self) -> list[int]:
+        """The sorted ids that the table holds now."""
+        table = self.catalog.find(self.table_name)
+        rows = read_rows(table, selected_fields=("id",)) if table else []
+        return sorted(row["id"] for row in rows)
+
+    def await_commit(self) -> None:
+        """Waits for one more snapshot than the table has now."""
+
+        def snapshots() -> int:
+            table = self.catalog.find(self.table_name)
+            return len(table.snapshots()) if table else 0
+
+        before = snapshots()
+        self.wait_for("another snapshot", lambda: snapshots() > before)
+
+    def await_table(self, rows: int, name: str | None = None, branch: str = "main") -> Table:
+        """Waits until the table has at least this many rows, and checks its files."""
+        name = name or self.table_name
+        counts = {None: 0}
+
+        def filled() -> Table | None:
+            table = self.catalog.find(name)
+            head = table.snapshot_by_name(branch) if table else None
+            if head is None:
+                return None
+            if head.snapshot_id not in counts:
+                counts[head.snapshot_id] = sum(f.record_count for f in live_files(table, branch))
+            return table if counts[head.snapshot_id] >= rows else None
+
+        table = self.wait_for(lambda: f"{rows} rows in {name}; saw {[*counts.values()]}", filled)
+        assert file_faults(table, branch) == []
+        return table
+
+    def await_rows(self, count: int) -> list[Row]:
+        """Waits for this many rows, and returns them in the order of their `id`."""
+        return sorted(read_rows(self.await_table(count)), key=lambda row: row["id"])
+
+    def await_each_once(self, name: str | None = None, branch: str = "main") -> Table:
+        """Waits until the table holds every expected event, and checks that it holds no more."""
+        table = self.await_table(len(self.expected_ids), name, branch)
+        found = Counter(row["id"] for row in read_rows(table, branch, selected_fields=("id",)))
+        faults = {
+            "lost": sorted(self.expected_ids - found.keys()),
+            "doubled": sorted(number for number, times in found.items() if times > 1),
+            "unexpected": sorted(found.keys() - self.expected_ids),
+        }
+        assert faults == {"lost": [], "doubled": [], "unexpected": []}
+        _assert_offsets_never_fall([stored_offsets(s, self.name) for s in history(table, branch)])
+        return table
+
+    def prove_recovery(self, name: str | None = None) -> Table:
+        """Checks each-once behind new events on every partition.
+
+        A table that was already complete would pass before the worker had done anything. Whatever
+        the worker reads again, it commits no later than these.
+        """
+        self.produce(2 * len(self.partitions))
+        return self.await_each_once(name)
+
+    def wait_for(self, what: str | Callable[[], str], probe: Callable[[], Any]) -> Any:
+        """As `stack.waiting.wait_for`, but gives up once the connector or all workers are dead."""
+        attempts = itertools.count(1)
+
+        def watched() -> Any:
+            result = probe()
+            if not result and next(attempts) % 10 == 0:
+                self._require_hope()
+            return result
+
+        return wait_for(what, watched)
+
+    def _require_hope(self) -> None:
+        alive = [worker for worker in self.workers if worker.exit_code is None]
+        assert alive, "every worker has exited"
+        for worker in alive:
+            if worker.is_suspended:
+                continue
+            with suppress(requests.RequestException):
+                status = worker.request("GET", f"/connectors/{self.name}/status", timeout=1).json()
+                assert status.get("connector", {}).get("state") != "FAILED", status["connector"]
+
+
+def _assert_offsets_never_fall(commits: Sequence[Mapping[tuple[str, int], int]]) -> None:
+    # Snapshots by other engines store none.
+    for earlier, later in itertools.pairwise(filter(None, commits)):
+        fallen = {source for source, offset in earlier.items() if later.get(source, -1) < offset}
+        assert not fallen, f"stored offsets went from {earlier} to {later}"

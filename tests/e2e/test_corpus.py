@@ -1,0 +1,78 @@
+"""Public Avro files that other programs wrote come back from a table as fastavro reads them."""
+
+import io
+import json
+import os
+from pathlib import Path
+
+import fastavro
+import pytest
+
+from avro_model import assert_same_rows, expected_rows, split_container
+from scenario import on_both_catalogs
+from schemas import encode
+from stack.producer import framed
+from stack.tables import read_rows, read_rows_in_java
+
+CORPUS = Path(os.environ["FRAZIL_CORPUS"])
+
+pytestmark = on_both_catalogs
+
+
+def ingest_and_compare(scenario, schema, datums):
+    """Sends encoded records, or None for a tombstone, and returns the rows that were expected."""
+    scenario.create_topic()
+    schema_id = scenario.producer.register(f"{scenario.topic}-value", schema).schema_id
+    payloads = [None if datum is None else framed(schema_id, datum) for datum in datums]
+    scenario.producer.send_raw(scenario.topic, payloads)
+    scenario.start()
+
+    expected = list(expected_rows(schema, [datum for datum in datums if datum is not None]))
+    assert expected
+    assert_same_rows(read_rows(scenario.await_table(len(expected))), expected)
+    return expected
+
+
+@pytest.mark.parametrize("path", sorted(CORPUS.glob("*/*.avro")), ids=lambda path: path.stem)
+def test_a_container_file_comes_back_equal(scenario, path):
+    ingest_and_compare(scenario, *split_container(path))
+
+
+def test_avros_interop_schema_comes_back_equal(scenario):
+    schema = json.loads((CORPUS / "apache-avro/interop.avsc").read_text())
+    leaf = {"label": "leaf", "children": []}
+    datum = {
+        "intField": 12,
+        "longField": 15234324,
+        "stringField": "hey",
+        "boolField": True,
+        "floatField": 1234.0,
+        "doubleField": -1234.0,
+        "bytesField": b"12312adf",
+        "nullField": None,
+        "arrayField": [5.0, 0.0, 12.0],
+        "mapField": {"a": {"label": "a"}, "bee": {"label": "cee"}},
+        "enumField": "C",
+        "fixedField": b"1019181716151413",
+        "recordField": {"label": "root", "children": [{"label": "é", "children": [leaf, leaf]}]},
+    }
+    datums = [encode(schema, {**datum, "unionField": branch}) for branch in (True, 12.5, [b"\xff"])]
+
+    expected = ingest_and_compare(scenario, schema, datums)
+
+    assert_same_rows(read_rows_in_java(scenario.catalog, scenario.table_name), expected)
+
+
+def test_debezium_change_events_come_back_equal(scenario):
+    # Each line is a key and a value, split by "^". The first holds their schemas.
+    lines = (CORPUS / "debezium/postgres-orders.txt").read_text().splitlines()
+    schema_text, *events = [line.partition("^")[2] for line in lines]
+    schema = json.loads(schema_text)
+    datums = [
+        encode(schema, next(fastavro.json_reader(io.StringIO(text), schema))) if text else None
+        for text in events
+    ]
+
+    expected = ingest_and_compare(scenario, schema, datums)
+
+    assert_same_rows(read_rows_in_java(scenario.catalog, scenario.table_name), expected)

@@ -1,0 +1,203 @@
+"""When others change the topic or the table, the connector recovers, or stops and says why."""
+
+import pytest
+from pyiceberg.schema import Schema
+from pyiceberg.types import LongType, NestedField, StringType
+
+from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
+from stack.tables import history
+
+while_running_or_not = pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
+
+
+def ingest(scenario, count, partitions=1):
+    scenario.create_topic(partitions)
+    scenario.produce(count)
+    connector = scenario.start()
+    scenario.await_each_once()
+    connector.commit()
+    return connector
+
+
+def roll_back(scenario, snapshot):
+    scenario.table().manage_snapshots().rollback_to_snapshot(snapshot.snapshot_id).commit()
+
+
+def compact_and_expire(scenario):
+    """Rewrites the table as another engine would, and leaves only that engine's last snapshot."""
+    table = scenario.table()
+    table.overwrite(table.scan().to_arrow())
+    older = [snapshot.snapshot_id for snapshot in history(table)[:-1]]
+    table.maintenance.expire_snapshots().by_ids(older).commit()
+    assert len(scenario.table().snapshots()) == 1
+
+
+@on_both_catalogs
+@while_running_or_not
+def test_a_table_that_was_rolled_back_is_filled_again(scenario, running):
+    connector = ingest(scenario, 20, partitions=2)
+    good = scenario.table().current_snapshot()
+    scenario.produce(20)
+    scenario.await_each_once()
+    connector.commit()
+    if not running:
+        assert connector.worker.terminate() == 0
+
+    roll_back(scenario, good)
+    if not running:
+        scenario.restart()
+
+    scenario.prove_recovery()
+
+
+@on_both_catalogs
+@pytest.mark.parametrize("failpoint", ["snapshot.before-commit", "snapshot.after-commit"])
+def test_a_kill_during_the_replay_of_a_rollback_loses_nothing(scenario, failpoint):
+    connector = ingest(scenario, 20, partitions=2)
+    good = scenario.table().current_snapshot()
+    scenario.produce(5000)
+    scenario.await_each_once()
+    # The first commit of the replay is then likely to cover only a part of it.
+    connector.reconfigure(scenario.config({"iceberg.control.commit.interval-ms": "10"}))
+    assert connector.worker.terminate() == 0
+    roll_back(scenario, good)
+
+    worker = scenario.start_worker(stop_at=failpoint)
+    worker.await_suspended()
+    worker.kill()
+    scenario.restart()
+
+    scenario.prove_recovery()
+
+
+@on_both_catalogs
+@while_running_or_not
+def test_progress_survives_compaction_and_snapshot_expiry(scenario, running):
+    connector = ingest(scenario, 500)
+    if not running:
+        assert connector.worker.terminate() == 0
+
+    compact_and_expire(scenario)
+    if not running:
+        scenario.restart()
+
+    scenario.prove_recovery()
+
+
+@on_both_catalogs
+def test_the_table_property_alone_is_enough_to_resume_from(scenario):
+    scenario.create_topic()
+    scenario.produce(500)
+    # The floor stays at the start, and expiry then takes the summaries.
+    scenario.start_until("snapshot.after-commit").kill()
+
+    compact_and_expire(scenario)
+    scenario.restart()
+
+    scenario.prove_recovery()
+
+
+@while_running_or_not
+@pytest.mark.parametrize("refill", [10, 2000], ids=["shorter", "longer"])
+def test_a_recreated_topic_stops_the_connector_until_it_is_renamed(scenario, running, refill):
+    connector = ingest(scenario, 1000)
+    if not running:
+        assert connector.worker.terminate() == 0
+
+    scenario.kafka.delete_topic(scenario.topic)
+    scenario.create_topic()
+    scenario.producer = scenario.new_producer()
+    scenario.produce(refill)
+    if not running:
+        connector = scenario.restart()
+
+    trace = connector.await_failure()
+    assert scenario.topic in trace
+    assert "name" in trace, "the remedy is a connector under a new name"
+    assert scenario.ids() == list(range(1000))
+
+    connector.delete()
+    connector.worker.create(f"{scenario.name}-again", scenario.config())
+    scenario.await_each_once()
+
+
+@on_both_catalogs
+@pytest.mark.parametrize("recreated", [True, False], ids=["recreated", "dropped"])
+def test_a_table_that_is_dropped_under_uncommitted_records_stops_the_connector(scenario, recreated):
+    scenario.create_topic()
+    scenario.produce(10)
+    connector = scenario.start(NO_TIMED_COMMITS)
+    scenario.await_read()
+    (committed,) = connector.commit().values()
+    scenario.produce(100)
+    scenario.await_read()
+
+    scenario.catalog.client.drop_table(scenario.table_name)
+    if recreated:
+        swapped = Schema(NestedField(1, "note", StringType()), NestedField(2, "id", LongType()))
+        scenario.catalog.create_table(scenario.table_name, swapped)
+
+    assert not connector.worker.request("POST", f"{connector.path}/commit").ok
+    assert scenario.table_name in connector.await_failure()
+    assert connector.worker.terminate() == 0
+    assert scenario.table_name in scenario.restart().await_failure()
+    table = scenario.catalog.find(scenario.table_name)
+    assert (table.snapshots() == []) if recreated else (table is None)
+    assert scenario.floor() == {0: committed}
+
+
+def test_retention_that_passes_the_resume_offset_stops_the_connector(scenario):
+    assert ingest(scenario, 100).worker.terminate() == 0
+    scenario.produce(100)
+    scenario.kafka.delete_records(scenario.topic, 0, before=150)
+
+    trace = scenario.restart().await_failure()
+
+    assert scenario.topic in trace
+    assert "100" in trace
+    assert scenario.ids() == list(range(100))
+
+
+def test_retention_right_up_to_the_resume_offset_is_no_loss(scenario):
+    assert ingest(scenario, 100).worker.terminate() == 0
+    scenario.kafka.delete_records(scenario.topic, 0, before=100)
+
+    scenario.restart()
+
+    scenario.prove_recovery()
+
+
+def test_a_data_dir_that_was_lost_with_its_tables_stops_the_connector(scenario):
+    assert ingest(scenario, 100).worker.terminate() == 0
+    scenario.produce(10)
+
+    trace = scenario.start(data_dir="empty").await_failure()
+
+    assert scenario.topic in trace
+    assert not list((scenario.folder / "empty").rglob("*.parquet"))
+    assert scenario.floor() == {0: 100}
+
+
+@on_catalogs("rest")
+def test_a_lost_data_dir_is_rebuilt_from_tables_that_survived(scenario):
+    ingest(scenario, 100).worker.kill()
+
+    scenario.start(data_dir="empty")
+
+    scenario.prove_recovery()
+
+
+def test_a_changed_target_stops_the_connector_until_it_is_changed_back(scenario):
+    connector = ingest(scenario, 100)
+    elsewhere = f"{scenario.namespace}.elsewhere"
+
+    connector.reconfigure(scenario.config({"iceberg.tables": elsewhere}))
+    scenario.produce(10)
+
+    assert scenario.topic in connector.await_failure()
+    table = scenario.catalog.find(elsewhere)
+    assert table is None or table.snapshots() == []
+
+    connector.reconfigure(scenario.config())
+    connector.await_state("RUNNING")
+    scenario.await_each_once()

@@ -1,0 +1,154 @@
+"""Workers that share a table: through rebalances, as rival owners, and back from a pause."""
+
+import pytest
+
+from scenario import on_shared_catalogs
+from stack.catalogs import COMMIT_SNAPSHOT, CREATE_TABLE
+
+
+def in_own_group(scenario, suffix):
+    """A worker with this config owns every partition, whatever the other workers do."""
+    return {"consumer.override.group.id": f"{scenario.group}-{suffix}"}
+
+
+@on_shared_catalogs
+def test_two_workers_share_the_partitions_as_they_come_and_go(scenario):
+    scenario.create_topic(6)
+    first = scenario.start({"tasks.max": "2"}, data_dir="first").worker
+
+    with scenario.streaming():
+        scenario.await_commit()
+        second = scenario.start({"tasks.max": "2"}, data_dir="second").worker
+        scenario.await_members(2)
+        scenario.await_commit()
+
+        assert first.terminate() == 0
+        scenario.await_members(1)
+        scenario.restart(data_dir="first")
+        scenario.await_members(2)
+        scenario.await_commit()
+        second.kill()
+
+    scenario.prove_recovery()
+
+
+@on_shared_catalogs
+def test_two_workers_that_both_own_everything_store_each_record_once(scenario):
+    scenario.create_topic(3)
+    eager = {"iceberg.control.commit.interval-ms": "50"}
+    rivals = [scenario.start(eager | in_own_group(scenario, n), data_dir=n) for n in ("a", "b")]
+    for rival in rivals:
+        rival.await_healthy()
+
+    # They also race to create the table, and then to add its column.
+    for tagged in (False, True):
+        scenario.produce(30, tagged=tagged)
+        with scenario.streaming():
+            for _ in range(8):
+                scenario.await_commit()
+    scenario.await_each_once()
+
+    # Whichever lost most races must still be able to go on alone.
+    for rival, other in (rivals, rivals[::-1]):
+        other.pause()
+        scenario.prove_recovery()
+        rival.await_healthy()
+        other.resume()
+    assert scenario.table().schema().column_names == ["id", "note", "tag"]
+
+
+@on_shared_catalogs
+def test_rebalances_in_the_middle_of_commits(scenario):
+    scenario.create_topic(12)
+    for name in ("first", "second"):
+        scenario.start(data_dir=name)
+    scenario.await_members(2)
+    steps = ["data-file.after-sync", "snapshot.before-commit", "snapshot.after-commit"]
+
+    with scenario.streaming():
+        for number, failpoint in enumerate(steps):
+            # The third worker joins, halts inside a commit, and loses its partitions meanwhile.
+            third = scenario.start_until(failpoint, data_dir=f"third-{number}")
+            scenario.await_members(2)
+            scenario.await_commit()
+            third.wake()
+            scenario.await_members(3)
+            scenario.await_commit()
+            assert third.terminate() == 0
+
+    scenario.prove_recovery()
+
+
+@on_shared_catalogs
+@pytest.mark.parametrize(
+    "failpoint", ["manifest.before-write", "snapshot.before-commit", "floor.before-advance"]
+)
+def test_a_former_owner_that_wakes_up_mid_commit_doubles_nothing(scenario, failpoint):
+    scenario.create_topic()
+    scenario.produce(100)
+    former = scenario.start_until(failpoint, data_dir="former")
+    scenario.produce(50)
+    successor = scenario.start(data_dir="successor").worker
+    scenario.await_each_once()
+    assert successor.terminate() == 0
+
+    former.wake()
+
+    scenario.prove_recovery()
+
+
+@pytest.mark.parametrize("late_one_wins", [True, False], ids=["lands-first", "lands-second"])
+def test_a_dead_workers_commit_that_arrives_late_doubles_nothing(scenario, late_one_wins):
+    proxy = scenario.proxy_catalog()
+    late = proxy.hold(COMMIT_SNAPSHOT)
+    fresh = proxy.hold(COMMIT_SNAPSHOT)
+    scenario.create_topic(2)
+    scenario.produce(100)
+    worker = scenario.start().worker
+    late.await_hits()
+    worker.kill()
+    scenario.produce(50)
+    scenario.restart()
+    fresh.await_hits()
+
+    winner, loser = (late, fresh) if late_one_wins else (fresh, late)
+    winner.lift()
+    assert winner.await_upstream_status() == 200
+    loser.lift()
+    assert loser.await_upstream_status() == 409
+
+    scenario.prove_recovery()
+
+
+def test_the_loser_of_a_race_to_create_the_table_writes_to_the_winners(scenario):
+    proxy = scenario.proxy_catalog()
+    slow = proxy.hold(CREATE_TABLE)
+    scenario.create_topic()
+    scenario.produce(10)
+    scenario.start(in_own_group(scenario, "slow"), data_dir="slow")
+    slow.await_hits()
+    quick = scenario.start(in_own_group(scenario, "quick"), data_dir="quick").worker
+    scenario.await_each_once()
+    assert quick.terminate() == 0
+
+    slow.lift()
+
+    assert slow.await_upstream_status() == 409
+    scenario.prove_recovery()
+
+
+@on_shared_catalogs
+def test_two_connectors_keep_their_own_offsets_in_one_table(scenario):
+    other = scenario.sibling()
+    other.table_name = scenario.table_name
+    scenario.create_topic()
+    other.create_topic()
+    worker = scenario.start().worker
+    worker.create(other.name, other.config())
+
+    for _ in range(2):
+        scenario.produce(20)
+        scenario.produce(30, topic=other.topic)
+        scenario.await_each_once()
+        assert worker.terminate() == 0
+        worker = scenario.start_worker()
