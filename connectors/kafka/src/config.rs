@@ -1,0 +1,248 @@
+//! A connector's Kafka settings, and the librdkafka configs made from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use frazil_api::{Key, Kind, Refused, Settings};
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use regex::Regex;
+
+const TOPICS: Key =
+    Key::new("topics", Kind::List, "The topics to read. Set either this or `topics.regex`.");
+const TOPICS_REGEX: Key = Key::new(
+    "topics.regex",
+    Kind::String,
+    "Reads every topic whose whole name matches. New topics are noticed within 10 seconds.",
+);
+const START: Key = Key::new(
+    "consumer.override.auto.offset.reset",
+    Kind::String,
+    "Where a partition with no stored offset starts: `earliest` or `latest`. A stored offset that \
+     Kafka no longer has stops the connector either way.",
+)
+.or("earliest");
+const OVERRIDE: Key = Key::new(
+    "consumer.override.<property>",
+    Kind::String,
+    "A consumer property, under its librdkafka or Java name. Frazil's defaults differ from \
+     librdkafka's in these: `group.id` is `connect-<name>`, `partition.assignment.strategy` is \
+     `cooperative-sticky`, `session.timeout.ms` is 10000, `check.crcs` is true, and the fetch \
+     queues are smaller. `isolation.level` is `read_committed`.",
+);
+pub(crate) const KEYS: &[Key] = &[TOPICS, TOPICS_REGEX, START, OVERRIDE];
+
+/// The start of every default client id. It tells Frazil's members of a group from others.
+const CLIENT_PREFIX: &str = "frazil-";
+
+/// Properties that no connector may set: they load code, or move offsets behind our back.
+const FORBIDDEN: &[&str] = &[
+    "auto.commit.enable",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "plugin.library.paths",
+    "sasl.kerberos.kinit.cmd",
+    "ssl.engine.location",
+    "ssl.providers",
+];
+/// Properties of the Java consumer that have no job here.
+const IGNORED: &[&str] = &["default.api.timeout.ms", "max.poll.records", "request.timeout.ms"];
+const JAVA_NAMES: &[(&str, &str)] = &[
+    ("fetch.max.wait.ms", "fetch.wait.max.ms"),
+    ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
+    ("send.buffer.bytes", "socket.send.buffer.bytes"),
+];
+const JAVA_ASSIGNORS: &[(&str, &str)] = &[
+    ("org.apache.kafka.clients.consumer.CooperativeStickyAssignor", "cooperative-sticky"),
+    ("org.apache.kafka.clients.consumer.RangeAssignor", "range"),
+    ("org.apache.kafka.clients.consumer.RoundRobinAssignor", "roundrobin"),
+];
+
+pub(crate) struct KafkaConfig {
+    pub subscription: Subscription,
+    pub start_at_latest: bool,
+    properties: BTreeMap<String, String>,
+}
+
+pub(crate) enum Subscription {
+    Topics(BTreeSet<String>),
+    Pattern(Regex),
+}
+
+impl KafkaConfig {
+    pub(crate) fn read(settings: &Settings, connector: &str) -> Result<Self, Refused> {
+        let subscription = subscription(settings);
+        let start_at_latest = settings.choice(&START, &[("earliest", false), ("latest", true)]);
+        let overrides: Vec<_> = settings
+            .each(&OVERRIDE)
+            .map(|(name, value)| {
+                translate(name, value).map_err(|why| settings.refuse(&OVERRIDE.fill(name), why))
+            })
+            .collect();
+        let mut properties: BTreeMap<String, String> =
+            overrides.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        add_defaults(&mut properties, connector);
+        Ok(Self { subscription: subscription?, start_at_latest: start_at_latest?, properties })
+    }
+
+    pub(crate) fn group_id(&self) -> &str {
+        &self.properties["group.id"]
+    }
+
+    pub(crate) fn brokers(&self) -> &str {
+        &self.properties["bootstrap.servers"]
+    }
+
+    pub(crate) fn is_our_client(&self, client_id: &str) -> bool {
+        client_id.starts_with(CLIENT_PREFIX) || client_id == self.properties["client.id"]
+    }
+
+    /// How long a revocation waits for the last commit. The group waits only so long for us.
+    pub(crate) fn handover_patience(&self) -> Duration {
+        Duration::from_millis((max_poll_interval_ms(&self.properties) / 2).min(30_000))
+    }
+
+    pub(crate) fn member(&self) -> ClientConfig {
+        let mut config: ClientConfig = self.properties.clone().into_iter().collect();
+        config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
+        config
+    }
+
+    pub(crate) fn reader(&self) -> ClientConfig {
+        let mut config = self.member();
+        // Any other reset would skip or repeat records silently.
+        config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
+        config
+    }
+}
+
+fn subscription(settings: &Settings) -> Result<Subscription, Refused> {
+    let topics = settings.list(&TOPICS);
+    let pattern = settings.parse(&TOPICS_REGEX, |text| {
+        Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")))
+    })?;
+    if let Some(topic) = topics.iter().find(|topic| !is_topic_name(topic)) {
+        let message = format!("`{topic}` is not a topic name; for a pattern, use topics.regex");
+        return Err(settings.refuse(TOPICS.name, message));
+    }
+    match (topics.is_empty(), pattern) {
+        (false, None) => Ok(Subscription::Topics(topics.into_iter().map(Into::into).collect())),
+        (true, Some(pattern)) => Ok(Subscription::Pattern(pattern)),
+        _ => Err(settings.refuse(TOPICS.name, "set exactly one of topics and topics.regex")),
+    }
+}
+
+fn is_topic_name(name: &str) -> bool {
+    name.len() <= 249 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+/// The librdkafka property for an override, or none if there is nothing to set.
+fn translate(name: &str, value: &str) -> Result<Option<(String, String)>, String> {
+    let plain_name = name.strip_prefix("topic.").unwrap_or(name);
+    if FORBIDDEN.contains(&plain_name) {
+        let changes_nothing = name == "enable.auto.commit" && value.eq_ignore_ascii_case("false");
+        return if changes_nothing {
+            Ok(None)
+        } else {
+            Err("cannot be overridden; remove it".into())
+        };
+    }
+    if value.is_empty() || plain_name == "auto.offset.reset" || IGNORED.contains(&name) {
+        return Ok(None);
+    }
+    let name = JAVA_NAMES.iter().find(|(java, _)| *java == name).map_or(name, |(_, ours)| ours);
+    let mut value = value.to_owned();
+    if name == "partition.assignment.strategy" {
+        value = JAVA_ASSIGNORS.iter().fold(value, |value, (java, ours)| value.replace(java, ours));
+    }
+    match ClientConfig::new().set(name, &value).create_native_config() {
+        Ok(_) => Ok(Some((name.to_owned(), value))),
+        // The error's own text would repeat the value, which may be a secret.
+        Err(KafkaError::ClientConfig(_, description, ..)) => Err(description),
+        Err(other) => Err(other.to_string()),
+    }
+}
+
+fn add_defaults(properties: &mut BTreeMap<String, String>, connector: &str) {
+    let is_classic = properties.get("group.protocol").is_none_or(|name| name == "classic");
+    let session_timeout_ms = max_poll_interval_ms(properties).min(10_000);
+    let mut default = |name: &str, value: &str| {
+        properties.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+    };
+    default("bootstrap.servers", "localhost:9092");
+    default("group.id", &format!("connect-{connector}"));
+    default("client.id", &format!("{CLIENT_PREFIX}{connector}"));
+    default("check.crcs", "true");
+    default("enable.metrics.push", "false");
+    default("reconnect.backoff.max.ms", "2000");
+    default("topic.metadata.refresh.interval.ms", "15000");
+    // Small queues keep memory low and messages in the CPU's cache. They empty quickly, so the
+    // fetcher must not rest for librdkafka's usual second when it finds one full.
+    default("fetch.max.bytes", "4194304");
+    default("queued.max.messages.kbytes", "16384");
+    default("queued.min.messages", "30000");
+    default("fetch.queue.backoff.ms", "5");
+    if is_classic {
+        default("partition.assignment.strategy", "cooperative-sticky");
+        // After a crash, the group waits this long before the restarted worker gets partitions.
+        default("session.timeout.ms", &session_timeout_ms.to_string());
+        default("heartbeat.interval.ms", "1000");
+    }
+}
+
+fn max_poll_interval_ms(properties: &BTreeMap<String, String>) -> u64 {
+    properties.get("max.poll.interval.ms").and_then(|ms| ms.parse().ok()).unwrap_or(300_000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(entries: &[(&str, &str)]) -> Result<KafkaConfig, Vec<String>> {
+        let settings =
+            Settings::new(entries.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect());
+        KafkaConfig::read(&settings, "orders")
+            .map_err(|_| settings.errors().into_iter().map(|error| error.key).collect())
+    }
+
+    #[test]
+    fn java_names_are_translated() {
+        let config = read(&[
+            ("topics", "a"),
+            ("consumer.override.fetch.max.wait.ms", "20"),
+            ("consumer.override.max.poll.records", "500"),
+            ("consumer.override.auto.offset.reset", "latest"),
+        ])
+        .unwrap();
+        assert!(config.start_at_latest);
+        assert_eq!(config.reader().get("fetch.wait.max.ms"), Some("20"));
+        assert_eq!(config.reader().get("auto.offset.reset"), Some("error"));
+    }
+
+    #[test]
+    fn every_wrong_key_is_named() {
+        let errors = read(&[
+            ("topics", "a.*"),
+            ("consumer.override.enable.auto.commit", "true"),
+            ("consumer.override.no.such.thing", "1"),
+            ("consumer.override.plugin.library.paths", "x"),
+        ]);
+        let expected = [
+            "topics",
+            "consumer.override.enable.auto.commit",
+            "consumer.override.no.such.thing",
+            "consumer.override.plugin.library.paths",
+        ];
+        assert_eq!(errors.err().unwrap(), expected);
+    }
+
+    #[test]
+    fn a_pattern_must_match_the_whole_name() {
+        let Subscription::Pattern(pattern) = read(&[("topics.regex", "a|b")]).unwrap().subscription
+        else {
+            panic!("expected a pattern");
+        };
+        assert!(pattern.is_match("b") && !pattern.is_match("ab"));
+    }
+}

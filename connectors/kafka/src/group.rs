@@ -1,0 +1,221 @@
+//! The host's side of a consumer group membership.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use frazil_api::{
+    Bookmark, Bounds, Error, Membership, Offsets, Partition, Reader, Rebalance, Result, TopicIds,
+    async_trait,
+};
+use parking_lot::Mutex;
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use tokio::sync::{mpsc, watch};
+
+use crate::client::{self, TIMEOUT, partition_list};
+use crate::config::KafkaConfig;
+use crate::member::{self, Member, MemberContext, MemberState};
+use crate::native::admin;
+use crate::reader::KafkaReader;
+use crate::topics;
+
+/// After this long the group learns of our leaving by the session's time-out instead.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Group {
+    config: Arc<KafkaConfig>,
+    /// Weak, because dropping a consumer blocks, which async code must not.
+    member: Weak<Member>,
+    state: Arc<MemberState>,
+    events: tokio::sync::Mutex<mpsc::UnboundedReceiver<Result<Rebalance>>>,
+    topic_waits: Arc<Mutex<Vec<String>>>,
+    alive: watch::Receiver<()>,
+}
+
+impl Group {
+    pub(crate) async fn join(config: Arc<KafkaConfig>) -> Result<Self> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let (_alive, alive) = watch::channel(());
+        let state = Arc::new(MemberState::default());
+        let context = MemberContext {
+            state: state.clone(),
+            events: sender,
+            patience: config.handover_patience(),
+            owned: Mutex::default(),
+            _alive,
+        };
+        let member = Arc::new(client::consumer(&config.member(), context)?);
+        let group = Self {
+            member: Arc::downgrade(&member),
+            events: events.into(),
+            topic_waits: Arc::default(),
+            config,
+            state,
+            alive,
+        };
+        spawn("kafka-member", move || member::serve(member))?;
+
+        // Joining would already take partitions away from a foreign member.
+        group.refuse_foreign_members().await?;
+        let (member, config) = (group.member.clone(), group.config.clone());
+        let waits = group.topic_waits.clone();
+        spawn("kafka-topics", move || topics::watch(member, config, waits))?;
+        Ok(group)
+    }
+
+    async fn refuse_foreign_members(&self) -> Result<()> {
+        let group = self.config.group_id().to_owned();
+        let clients = self.ask(move |member| admin::group_clients(member.client(), &group)).await?;
+        match clients.iter().find(|client| !self.config.is_our_client(client)) {
+            None => Ok(()),
+            Some(client) => Err(Error::fatal(format!(
+                "consumer group {} has a member that is not Frazil (client id {client}); stop \
+                 that consumer, or give this connector another name",
+                self.config.group_id()
+            ))),
+        }
+    }
+
+    /// Runs a blocking request. Its failure is an outage.
+    async fn ask<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&Member) -> Result<T, String> + Send + 'static,
+    ) -> Result<T> {
+        let member = self.member.clone();
+        match tokio::task::spawn_blocking(move || Some(request(&*member.upgrade()?))).await {
+            Ok(Some(answer)) => {
+                answer.map_err(|error| self.state.observer.outage(self.config.brokers(), error))
+            }
+            _ => Err(stopped()),
+        }
+    }
+
+    async fn list_offsets(&self, partitions: &BTreeSet<Partition>, at: Offset) -> Result<Offsets> {
+        let list = partition_list(partitions.iter().map(|partition| (partition, at)))?;
+        self.ask(move |member| {
+            let list = member.offsets_for_times(list, TIMEOUT).map_err(|e| e.to_string())?;
+            let offsets = list.elements().into_iter().map(|item| {
+                let partition = Partition::new(item.topic(), item.partition());
+                match (item.error(), item.offset()) {
+                    (Ok(()), Offset::Offset(offset)) => Ok((partition, offset)),
+                    (result, _) => Err(format!("{partition} has no offsets: {result:?}")),
+                }
+            });
+            offsets.collect()
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Membership for Group {
+    async fn next_rebalance(&self) -> Result<Rebalance> {
+        self.events.lock().await.recv().await.unwrap_or_else(|| Err(stopped()))
+    }
+
+    fn waiting_for(&self) -> Vec<String> {
+        let mut waits = self.topic_waits.lock().clone();
+        if !self.state.has_joined.load(Relaxed) {
+            let refusal = self.state.refusal.lock().as_ref().map(|error| format!(": {error}"));
+            let group = self.config.group_id();
+            waits.push(format!("joining consumer group {group}{}", refusal.unwrap_or_default()));
+        }
+        waits
+    }
+
+    async fn topic_ids(&self, partitions: &BTreeSet<Partition>) -> Result<TopicIds> {
+        let names = partitions.iter().map(|partition| partition.topic.to_string()).collect();
+        self.ask(move |member| {
+            let mut ids = TopicIds::new();
+            for (name, topic) in admin::describe_topics(member.client(), &names)? {
+                match topic {
+                    Ok(topic) => ids.extend(topic.id.map(|id| (name.into(), id))),
+                    Err(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
+                    Err(code) => return Err(format!("topic {name}: {code}")),
+                }
+            }
+            Ok(ids)
+        })
+        .await
+    }
+
+    async fn bounds(
+        &self,
+        partitions: &BTreeSet<Partition>,
+    ) -> Result<BTreeMap<Partition, Bounds>> {
+        let earliest = self.list_offsets(partitions, Offset::Beginning).await?;
+        let ends = self.list_offsets(partitions, Offset::End).await?;
+        let bounds = earliest.into_iter().zip(ends).map(|((partition, earliest), (_, end))| {
+            let start = if self.config.start_at_latest { end } else { earliest };
+            (partition, Bounds::new(earliest, end, start))
+        });
+        Ok(bounds.collect())
+    }
+
+    async fn bookmarks(
+        &self,
+        partitions: &BTreeSet<Partition>,
+    ) -> Result<BTreeMap<Partition, Bookmark>> {
+        // A foreign member that joined since would be moving these offsets too.
+        self.refuse_foreign_members().await?;
+        let list = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        self.ask(move |member| {
+            let list = member.committed_offsets(list, TIMEOUT).map_err(|e| e.to_string())?;
+            let mut bookmarks = BTreeMap::new();
+            for item in list.elements() {
+                let partition = Partition::new(item.topic(), item.partition());
+                item.error().map_err(|error| format!("{partition}: {error}"))?;
+                if let Offset::Offset(offset) = item.offset() {
+                    bookmarks.insert(partition, Bookmark::new(offset, item.metadata()));
+                }
+            }
+            Ok(bookmarks)
+        })
+        .await
+    }
+
+    async fn save_bookmarks(&self, bookmarks: &BTreeMap<Partition, Bookmark>) -> Result<()> {
+        let list = partition_list(bookmarks.iter().map(|(p, b)| (p, Offset::Offset(b.offset))))?;
+        for (mut item, bookmark) in list.elements().into_iter().zip(bookmarks.values()) {
+            item.set_metadata(&bookmark.note);
+        }
+        let saved = self.ask(move |member| Ok(member.commit(&list, CommitMode::Sync))).await?;
+        saved.map_err(|error| {
+            let group = self.config.group_id();
+            Error::retry(format!("Kafka did not take the offsets of group {group}: {error}"))
+        })
+    }
+
+    fn reader(&self, from: &Offsets) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(KafkaReader::open(&self.config, from)?))
+    }
+
+    async fn leave(&self) {
+        self.state.is_leaving.store(true, Relaxed);
+        let mut events = self.events.lock().await;
+        events.close();
+        while events.try_recv().is_ok() {}
+        let _ = tokio::time::timeout(LEAVE_TIMEOUT, self.alive.clone().changed()).await;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.state.is_leaving.store(true, Relaxed);
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let span = tracing::Span::current();
+    match std::thread::Builder::new().name(name.into()).spawn(move || span.in_scope(work)) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::fatal(format!("cannot start a thread: {error}"))),
+    }
+}
+
+fn stopped() -> Error {
+    Error::fatal("the Kafka client has stopped; restart the connector")
+}

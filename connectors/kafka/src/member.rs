@@ -1,0 +1,118 @@
+//! The thread that keeps our place in the consumer group.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use frazil_api::{Error, Partition, Rebalance, Result};
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tokio::sync::{mpsc::UnboundedSender, watch};
+
+use crate::client::Observer;
+
+pub(crate) type Member = BaseConsumer<MemberContext>;
+
+/// What the member's thread and the host's side both see.
+#[derive(Default)]
+pub(crate) struct MemberState {
+    pub observer: Observer,
+    pub has_joined: AtomicBool,
+    pub is_leaving: AtomicBool,
+    /// The group's last refusal, if it has not let us in since.
+    pub refusal: Mutex<Option<KafkaError>>,
+}
+
+pub(crate) struct MemberContext {
+    pub state: Arc<MemberState>,
+    pub events: UnboundedSender<Result<Rebalance>>,
+    pub patience: Duration,
+    pub owned: Mutex<BTreeSet<Partition>>,
+    /// Dropped with the client, which is after it has left the group.
+    pub _alive: watch::Sender<()>,
+}
+
+/// Serves the group's events until the host leaves.
+pub(crate) fn serve(member: Arc<Member>) {
+    let context = member.context();
+    while !context.state.is_leaving.load(Relaxed) {
+        if let Some(Err(error)) = member.poll(Duration::from_millis(100)) {
+            *context.state.refusal.lock() = Some(error);
+        }
+        if let Some((_, reason)) = member.client().fatal_error() {
+            let _ =
+                context.events.send(Err(Error::fatal(format!("Kafka gave up on us: {reason}"))));
+            return;
+        }
+    }
+}
+
+impl MemberContext {
+    fn take(&self, member: &Member, list: &mut TopicPartitionList) -> KafkaResult<()> {
+        // The group requires an assignment, but the tasks' consumers do the reading.
+        list.set_all_offsets(Offset::End)?;
+        match member.rebalance_protocol() {
+            RebalanceProtocol::Cooperative => member.incremental_assign(list)?,
+            _ => member.assign(list)?,
+        }
+        member.pause(list)?;
+        self.state.has_joined.store(true, Relaxed);
+        *self.state.refusal.lock() = None;
+        if list.count() > 0 {
+            let mut owned = self.owned.lock();
+            owned.extend(partitions(list));
+            let _ = self.events.send(Ok(Rebalance::new(owned.clone(), false, ())));
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, member: &Member, list: &TopicPartitionList) -> KafkaResult<()> {
+        let lost = member.assignment_lost();
+        if lost {
+            self.state.has_joined.store(false, Relaxed);
+        }
+        let kept = &*self.owned.lock() - &partitions(list);
+        self.owned.lock().clone_from(&kept);
+        let (handover, released) = mpsc::channel::<()>();
+        let _ = self.events.send(Ok(Rebalance::new(kept, lost, handover)));
+        if !lost && released.recv_timeout(self.patience) == Err(mpsc::RecvTimeoutError::Timeout) {
+            tracing::warn!("handing partitions over before their last commit has finished");
+        }
+        match member.rebalance_protocol() {
+            RebalanceProtocol::Cooperative => member.incremental_unassign(list),
+            _ => member.unassign(),
+        }
+    }
+}
+
+impl ConsumerContext for MemberContext {
+    fn rebalance(&self, member: &Member, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let result = match event {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => self.take(member, list),
+            _ => self.give_up(member, list),
+        };
+        if let Err(error) = result {
+            let error = Error::fatal(format!("a rebalance failed; restart the connector: {error}"));
+            let _ = self.events.send(Err(error));
+        }
+    }
+}
+
+impl ClientContext for MemberContext {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.state.observer.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.state.observer.error(error, reason);
+    }
+}
+
+fn partitions(list: &TopicPartitionList) -> BTreeSet<Partition> {
+    list.elements().iter().map(|item| Partition::new(item.topic(), item.partition())).collect()
+}

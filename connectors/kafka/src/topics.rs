@@ -1,0 +1,94 @@
+//! Keeps the subscription in step with the topics that exist, and says what is amiss with them.
+//!
+//! We match `topics.regex` ourselves: librdkafka's dialect differs from the one that users know.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use frazil_api::Result;
+use parking_lot::Mutex;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode;
+use regex::Regex;
+
+use crate::client::TIMEOUT;
+use crate::config::{KafkaConfig, Subscription};
+use crate::member::Member;
+use crate::native::admin;
+
+const CHECK_WHEN_WELL: Duration = Duration::from_secs(5);
+const CHECK_WHEN_WAITING: Duration = Duration::from_millis(500);
+const INTERNAL: [&str; 3] = ["__consumer_offsets", "__share_group_state", "__transaction_state"];
+
+/// Checks the topics until the member leaves, and keeps what it waits for in `waits`.
+pub(crate) fn watch(
+    member: Weak<Member>,
+    config: Arc<KafkaConfig>,
+    waits: Arc<Mutex<Vec<String>>>,
+) {
+    let mut subscribed = BTreeSet::new();
+    while let Some(member) = member.upgrade() {
+        if member.context().state.is_leaving.load(Relaxed) {
+            return;
+        }
+        let found = check(&member, &config, &mut subscribed);
+        drop(member);
+        let found = found.unwrap_or_else(|outage| vec![outage.to_string()]);
+        let rest = if found.is_empty() { CHECK_WHEN_WELL } else { CHECK_WHEN_WAITING };
+        if *waits.lock() != found {
+            found.iter().for_each(|cause| tracing::warn!("waiting: {cause}"));
+            *waits.lock() = found;
+        }
+        std::thread::sleep(rest);
+    }
+}
+
+fn check(
+    member: &Member,
+    config: &KafkaConfig,
+    subscribed: &mut BTreeSet<String>,
+) -> Result<Vec<String>> {
+    let outage = |error: String| member.context().state.observer.outage(config.brokers(), error);
+    let wanted = match &config.subscription {
+        Subscription::Topics(topics) => topics.clone(),
+        Subscription::Pattern(pattern) => matching(member, pattern).map_err(outage)?,
+    };
+    let mut waits = Vec::new();
+    if wanted.is_empty() {
+        waits.push("no topic matches topics.regex yet".to_owned());
+    }
+    let mut existing = BTreeSet::new();
+    for (name, topic) in admin::describe_topics(member.client(), &wanted).map_err(outage)? {
+        match topic {
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition) => {
+                waits.push(format!("topic {name} does not exist"));
+                continue;
+            }
+            Err(code) => waits.push(format!("topic {name} cannot be read: {code}")),
+            Ok(topic) if topic.has_leaders => {}
+            Ok(_) => waits.push(format!("topic {name} has a partition without a leader")),
+        }
+        existing.insert(name);
+    }
+    if existing != *subscribed {
+        if existing.is_empty() {
+            member.unsubscribe();
+        } else {
+            let names: Vec<&str> = existing.iter().map(String::as_str).collect();
+            member.subscribe(&names).map_err(|error| outage(error.to_string()))?;
+        }
+        *subscribed = existing;
+    }
+    Ok(waits)
+}
+
+fn matching(member: &Member, pattern: &Regex) -> Result<BTreeSet<String>, String> {
+    let metadata = member.fetch_metadata(None, TIMEOUT).map_err(|error| error.to_string())?;
+    let names = metadata.topics().iter().map(|topic| topic.name());
+    Ok(names
+        .filter(|name| pattern.is_match(name) && !INTERNAL.contains(name))
+        .map(Into::into)
+        .collect())
+}

@@ -1,0 +1,85 @@
+//! Decoded records, as transforms and sinks see them.
+
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch, UInt32Array};
+
+use crate::{Error, Origins, Result};
+
+/// Rows of one schema from one topic, each linked to the record that it came from.
+///
+/// Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    topic: Arc<str>,
+    values: RecordBatch,
+    origins: Arc<Origins>,
+    indexes: UInt32Array,
+}
+
+impl Batch {
+    /// Makes a batch whose row `i` came from the record at `indexes[i]` in `origins`.
+    pub fn new(origins: Arc<Origins>, indexes: Vec<u32>, values: RecordBatch) -> Result<Self> {
+        let records = origins.offsets().len();
+        if indexes.iter().any(|&index| index as usize >= records) {
+            return Err(Error::fatal("a plugin made a row for a record that does not exist"));
+        }
+        let topic = origins.topic().clone();
+        Self { topic, values: values.clone(), origins, indexes: indexes.into() }.with_values(values)
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.indexes.len()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.indexes.is_empty()
+    }
+
+    /// The topic's name for routing. Offsets always follow [`Origins::topic`].
+    pub fn topic(&self) -> &Arc<str> {
+        &self.topic
+    }
+
+    /// The records' values.
+    pub fn values(&self) -> &RecordBatch {
+        &self.values
+    }
+
+    /// Where the records of the whole fetch came from.
+    pub fn origins(&self) -> &Arc<Origins> {
+        &self.origins
+    }
+
+    /// For each row, its record's index in [`Self::origins`].
+    pub fn indexes(&self) -> &[u32] {
+        self.indexes.values()
+    }
+
+    /// Renames the topic for routing.
+    #[must_use]
+    pub fn with_topic(self, topic: impl Into<Arc<str>>) -> Self {
+        Self { topic: topic.into(), ..self }
+    }
+
+    /// Replaces the values, row for row.
+    pub fn with_values(self, values: RecordBatch) -> Result<Self> {
+        if values.num_rows() != self.len() {
+            let (rows, records) = (values.num_rows(), self.len());
+            return Err(Error::fatal(format!("a plugin made {rows} rows for {records} records")));
+        }
+        Ok(Self { values, ..self })
+    }
+
+    /// Keeps the rows for which `keep` is true.
+    pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
+        let kept = self.indexes().iter().zip(keep).filter(|(_, keep)| *keep == Some(true));
+        Ok(Self {
+            values: arrow_select::filter::filter_record_batch(&self.values, keep)?,
+            indexes: UInt32Array::from_iter_values(kept.map(|(&index, _)| index)),
+            ..self.clone()
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! One error type, with a kind for each remedy.
+
+use std::fmt;
+
+/// The result of a plugin call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the host does about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A service is away. The host shows the message in the status and repeats the call.
+    Retry,
+    /// The uncommitted work cannot be used. The host discards it and reads again from the
+    /// stored offsets.
+    Reread,
+    /// One record is at fault, and no retry will change that.
+    Record,
+    /// Only an operator can help. The connector stops.
+    Fatal,
+}
+
+/// A failure, worded for the operator: the cause and, where there is one, the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// Makes an error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// Makes an [`ErrorKind::Retry`] error.
+    pub fn retry(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Retry, message)
+    }
+
+    /// Makes an [`ErrorKind::Reread`] error.
+    pub fn reread(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Reread, message)
+    }
+
+    /// Makes an [`ErrorKind::Record`] error.
+    pub fn record(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Record, message)
+    }
+
+    /// Makes an [`ErrorKind::Fatal`] error.
+    pub fn fatal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Fatal, message)
+    }
+
+    /// The remedy that this error calls for.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Puts a fact, such as the table's name, in front of the message.
+    #[must_use]
+    pub fn context(self, fact: impl fmt::Display) -> Self {
+        Self::new(self.kind, format_args!("{fact}: {}", self.message))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::fatal(format_args!("a batch could not be built: {error}"))
+    }
+}

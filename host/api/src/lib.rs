@@ -1,0 +1,36 @@
+//! The plugin API of Frazil.
+//!
+//! A connector is a chain of plugins. The host runs it on one thread per task:
+//!
+//! ```text
+//! Reader -> Records -> Converter -> Batch -> Transform ... -> SinkWriter
+//! ```
+//!
+//! The sink owns the offsets. It stores them with the data in [`SinkSession::commit`], and tells
+//! the host where to resume through [`SinkSession::progress`].
+//!
+//! This crate knows nothing of Kafka, Avro, Iceberg or HTTP.
+
+mod batch;
+mod config;
+mod context;
+mod convert;
+mod error;
+pub mod metadata;
+mod offsets;
+mod plugin;
+mod records;
+mod sink;
+mod source;
+
+pub use async_trait::async_trait;
+pub use batch::Batch;
+pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};
+pub use context::{Context, MemoryAccount, MemoryBudget, MemoryState, StateStore};
+pub use convert::{Converted, Converter, PerTask, Rejects, Transform};
+pub use error::{Error, ErrorKind, Result};
+pub use offsets::{Offsets, Partition, TopicIds};
+pub use plugin::{ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin, TransformPlugin};
+pub use records::{Origins, Part, Record, Records, RecordsBuilder};
+pub use sink::{Progress, Sink, SinkSession, SinkWriter};
+pub use source::{Bookmark, Bounds, Fetch, Membership, Reader, Rebalance, Source};

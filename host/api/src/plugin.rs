@@ -1,0 +1,93 @@
+//! How plugins are named, configured and listed.
+
+use std::sync::Arc;
+
+use crate::{Context, Converter, Key, Part, PerTask, Refused, Settings, Sink, Source, Transform};
+
+/// What every plugin says about itself.
+///
+/// Each kind of plugin also has a `configure` method. It checks settings and builds the stage
+/// without any I/O, because the host also calls it just to validate a config.
+pub trait Plugin: Send + Sync {
+    /// The names that select it in a config, the preferred one first.
+    fn names(&self) -> &'static [&'static str];
+
+    /// The settings that it takes.
+    fn keys(&self) -> &'static [Key];
+}
+
+/// A kind of [`Source`].
+pub trait SourcePlugin: Plugin {
+    /// Builds the source from the connector's settings.
+    fn configure(&self, settings: &Settings, context: &Context)
+    -> Result<Box<dyn Source>, Refused>;
+}
+
+/// A kind of [`Converter`].
+pub trait ConverterPlugin: Plugin {
+    /// Builds a converter of `part` from the settings under its prefix.
+    fn configure(
+        &self,
+        settings: &Settings,
+        part: Part,
+        context: &Context,
+    ) -> Result<PerTask<dyn Converter>, Refused>;
+}
+
+/// A kind of [`Transform`].
+pub trait TransformPlugin: Plugin {
+    /// Builds the transform from the settings under its prefix.
+    fn configure(
+        &self,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<PerTask<dyn Transform>, Refused>;
+}
+
+/// A kind of [`Sink`].
+pub trait SinkPlugin: Plugin {
+    /// Builds the sink from the connector's settings.
+    fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused>;
+}
+
+/// The plugins of a worker.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Plugins {
+    /// The source of every connector.
+    pub source: Arc<dyn SourcePlugin>,
+    /// The converters. The first is the default.
+    pub converters: Vec<Arc<dyn ConverterPlugin>>,
+    /// The transforms.
+    pub transforms: Vec<Arc<dyn TransformPlugin>>,
+    /// The sinks.
+    pub sinks: Vec<Arc<dyn SinkPlugin>>,
+}
+
+impl Plugins {
+    /// Starts a list with its source.
+    pub fn new(source: impl SourcePlugin + 'static) -> Self {
+        Self { source: Arc::new(source), converters: vec![], transforms: vec![], sinks: vec![] }
+    }
+
+    /// Adds a converter.
+    #[must_use]
+    pub fn with_converter(mut self, plugin: impl ConverterPlugin + 'static) -> Self {
+        self.converters.push(Arc::new(plugin));
+        self
+    }
+
+    /// Adds a transform.
+    #[must_use]
+    pub fn with_transform(mut self, plugin: impl TransformPlugin + 'static) -> Self {
+        self.transforms.push(Arc::new(plugin));
+        self
+    }
+
+    /// Adds a sink.
+    #[must_use]
+    pub fn with_sink(mut self, plugin: impl SinkPlugin + 'static) -> Self {
+        self.sinks.push(Arc::new(plugin));
+        self
+    }
+}

@@ -1,0 +1,123 @@
+//! Where records come from.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{Offsets, Partition, Records, Result, TopicIds};
+
+/// A connector's partitioned log.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Joins the workers that share this connector's partitions.
+    async fn join(&self) -> Result<Box<dyn Membership>>;
+}
+
+/// One worker's place among those that run a connector. Dropping it gives the place up.
+#[async_trait]
+pub trait Membership: Send + Sync {
+    /// Waits until this worker's partitions change. Dropping the future loses nothing.
+    async fn next_rebalance(&self) -> Result<Rebalance>;
+
+    /// What keeps the source from delivering, for the status. Empty when all is well.
+    fn waiting_for(&self) -> Vec<String>;
+
+    /// The current ids of those partitions' topics.
+    async fn topic_ids(&self, partitions: &BTreeSet<Partition>) -> Result<TopicIds>;
+
+    /// The offsets that each partition holds now.
+    async fn bounds(&self, partitions: &BTreeSet<Partition>)
+    -> Result<BTreeMap<Partition, Bounds>>;
+
+    /// The saved bookmarks of those partitions that have one.
+    async fn bookmarks(
+        &self,
+        partitions: &BTreeSet<Partition>,
+    ) -> Result<BTreeMap<Partition, Bookmark>>;
+
+    /// Saves bookmarks durably.
+    async fn save_bookmarks(&self, bookmarks: &BTreeMap<Partition, Bookmark>) -> Result<()>;
+
+    /// Opens a reader of fixed partitions. To move or rewind, the host opens another.
+    fn reader(&self, from: &Offsets) -> Result<Box<dyn Reader>>;
+
+    /// Gives the place up, and returns once the other workers can take over.
+    async fn leave(&self);
+}
+
+/// A change of this worker's partitions.
+///
+/// The host commits what it has read and then drops this value. Until then, or until the source
+/// runs out of patience, no other worker gets the partitions that this one loses.
+#[non_exhaustive]
+pub struct Rebalance {
+    /// All the partitions that this worker has from now on.
+    pub partitions: BTreeSet<Partition>,
+    /// Whether other workers may own the former partitions already, so that a commit is futile.
+    pub lost: bool,
+    _handover: Box<dyn Any + Send>,
+}
+
+impl Rebalance {
+    /// Announces a change. `handover` is dropped when the host has let go.
+    pub fn new(partitions: BTreeSet<Partition>, lost: bool, handover: impl Any + Send) -> Self {
+        Self { partitions, lost, _handover: Box::new(handover) }
+    }
+}
+
+/// The offsets that a partition holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// The first offset that can still be read.
+    pub earliest: i64,
+    /// The offset after the last record.
+    pub end: i64,
+    /// Where a connector with no history starts.
+    pub start: i64,
+}
+
+impl Bounds {
+    /// Describes a partition.
+    pub fn new(earliest: i64, end: i64, start: i64) -> Self {
+        Self { earliest, end, start }
+    }
+}
+
+/// An offset that the source keeps for a connector, with a note that it does not interpret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bookmark {
+    /// The offset of the next record to read.
+    pub offset: i64,
+    /// What the writer of the bookmark attached to it.
+    pub note: String,
+}
+
+impl Bookmark {
+    /// Makes a bookmark.
+    pub fn new(offset: i64, note: impl Into<String>) -> Self {
+        Self { offset, note: note.into() }
+    }
+}
+
+/// Reads fixed partitions for one task. The host applies back-pressure by not polling.
+pub trait Reader: Send {
+    /// Returns the next records, after waiting at most `timeout` for the first.
+    ///
+    /// Each record is delivered once, in the order of its partition. After a
+    /// [`Retry`](crate::ErrorKind::Retry) error the reader goes on where it was.
+    fn poll(&mut self, timeout: Duration) -> Result<Fetch<'_>>;
+}
+
+/// The result of one [`Reader::poll`].
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Fetch<'a> {
+    /// The records, one list for each topic.
+    pub records: Vec<Records<'a>>,
+    /// Partitions that, after these records, have none left before the given offset.
+    pub ends: Offsets,
+}
