@@ -127,4 +127,6 @@ class AvroProducer:
 
 
 def _schema(schema: AvroSchema, references: Sequence[SchemaReference]) -> Schema:
-    return Schema(json.dumps(schema), "AVRO", list(references))
+    # Confluent's serializer cannot take a bare type name.
+    declaration = {"type": schema} if isinstance(schema, str) else schema
+    return Schema(json.dumps(declaration), "AVRO", list(references))
