@@ -62,7 +62,15 @@ class Broker(Process):
         kafka = Kafka(self.bootstrap_servers)
         # The first use of a group creates the offsets topic, which no test should wait for.
         kafka.create_topic("warm-up")
-        kafka.group_offsets("warm-up", "warm-up")
+
+        def has_coordinator() -> bool:
+            try:
+                kafka.group_offsets("warm-up", "warm-up")
+            except KafkaException:
+                return False
+            return True
+
+        wait_for("the group coordinator", has_coordinator)
         return kafka
 
 

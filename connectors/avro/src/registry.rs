@@ -32,11 +32,14 @@ const REMEMBER_REJECTION: Duration = Duration::from_secs(5);
 /// The only answer that proves a record wrong. Any other 404 may be a proxy's or a wrong URL's.
 const SCHEMA_NOT_FOUND: u32 = 40403;
 
+/// What the registry said about a schema, and when.
+type Answer = (Instant, Result<Arc<Schema>>);
+
 /// One connector's view of a registry, shared by its tasks.
 pub(crate) struct Registry {
     urls: Vec<Url>,
     client: OnceLock<Result<SrSettings>>,
-    cache: Mutex<BTreeMap<SchemaId, (Instant, Result<Arc<Schema>>)>>,
+    cache: Mutex<BTreeMap<SchemaId, Answer>>,
 }
 
 impl Registry {

@@ -1,6 +1,7 @@
 //! Where records go, and with them the offsets.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -62,12 +63,7 @@ pub trait SinkSession: Send + Sync {
     /// If someone else has moved the stored offsets since the claim, this must publish nothing and
     /// fail with [`Reread`](crate::ErrorKind::Reread). After a [`Retry`](crate::ErrorKind::Retry)
     /// error the host calls again, with later ends if it has flushed again.
-    async fn commit(&self, read: std::ops::Range<&Offsets>) -> Result<()>;
-
-    /// Whether the session can take another round although the last one is not committed.
-    fn has_room(&self) -> bool {
-        false
-    }
+    async fn commit(&self, read: Range<&Offsets>) -> Result<()>;
 }
 
 /// Writes one task's batches.

@@ -1,0 +1,99 @@
+//! Commands and flags.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+const MIN_MEMORY: usize = 64 << 20;
+
+/// Turns Avro topics into Apache Iceberg tables, exactly once.
+#[derive(Parser)]
+#[command(name = "frazil", version, after_help = "FRAZIL_LOG sets the log level, such as `debug`.")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Starts a worker, which is then managed over REST
+    Run(RunArgs),
+    /// Runs the whole job on an in-process broker and registry
+    Demo(DemoArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// A worker's .properties file, and connectors as .json or .properties files
+    pub files: Vec<PathBuf>,
+
+    /// The Kafka brokers [default: localhost:9092]
+    #[arg(long, env = "FRAZIL_BOOTSTRAP_SERVERS", value_name = "HOST:PORT,...")]
+    pub bootstrap_servers: Option<String>,
+
+    /// The address of the REST API [default: 127.0.0.1:8083]
+    #[arg(long, env = "FRAZIL_LISTEN", value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+
+    /// The folder of connector configs, their state and the embedded catalog
+    #[arg(long, env = "FRAZIL_DATA_DIR", value_name = "FOLDER", default_value = "frazil-data")]
+    pub data_dir: PathBuf,
+
+    /// The memory to plan for, such as 512MiB; writers buffer up to half of it [default: 1GiB, or
+    /// three quarters of a container's limit]
+    #[arg(long, env = "FRAZIL_MEMORY", value_name = "SIZE", value_parser = memory_size)]
+    pub memory: Option<usize>,
+
+    /// How long connectors get for their last commit after SIGTERM
+    #[arg(long, env = "FRAZIL_SHUTDOWN_TIMEOUT_MS", value_name = "MS", default_value_t = 25_000)]
+    pub shutdown_timeout_ms: u32,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DemoArgs {
+    /// A new or empty folder for the table [default: a new temporary folder]
+    #[arg(long, value_name = "FOLDER")]
+    pub data_dir: Option<PathBuf>,
+
+    /// The address of the REST API; port 0 takes a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+    pub listen: String,
+
+    /// Stays up afterwards, to try the REST API
+    #[arg(long)]
+    pub keep_running: bool,
+}
+
+fn memory_size(text: &str) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: Option<u64> = match unit.trim().to_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "k" | "ki" | "kib" => Some(1 << 10),
+        "m" | "mi" | "mib" => Some(1 << 20),
+        "g" | "gi" | "gib" => Some(1 << 30),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        _ => None,
+    };
+    let number = number.trim().parse::<f64>().ok();
+    match number.zip(unit).map(|(number, unit)| (number * unit as f64) as usize) {
+        Some(bytes) if bytes >= MIN_MEMORY => Ok(bytes),
+        Some(_) => Err(format!("must be at least {}MiB", MIN_MEMORY >> 20)),
+        None => Err("must be a size such as 512MiB or 2GiB".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_sizes_take_the_usual_units() {
+        assert_eq!(memory_size("512MiB"), Ok(512 << 20));
+        assert_eq!(memory_size("1.5 g"), Ok(3 << 29));
+        assert_eq!(memory_size("1GB"), Ok(1_000_000_000));
+        for wrong in ["512", "-1GiB", "lots", "1,5GiB", ""] {
+            assert!(memory_size(wrong).is_err(), "{wrong}");
+        }
+    }
+}

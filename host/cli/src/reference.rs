@@ -1,0 +1,66 @@
+//! Generates the config reference from the definitions, and keeps the page current.
+
+use std::fmt::Write;
+
+use clap::CommandFactory;
+use frazil_api::Key;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/config.md");
+
+fn page() -> String {
+    let plugins = crate::plugins();
+    let mut page = String::from(
+        "# Config reference\n\n\
+         <!-- Generated from the definitions. `UPDATE_DOCS=1 cargo test reference` rewrites it. -->\n\n\
+         Values are trimmed, and an empty value counts as unset. An unknown `iceberg.*` key is an \
+         error.\nThe Apache sink's control-topic, Hadoop and Kafka client keys are accepted and \
+         ignored.\n",
+    );
+    flags(&mut page);
+    section(&mut page, "Every connector", &[], "", frazil_runtime::KEYS);
+    section(&mut page, "Kafka", &[], "", plugins.source.keys());
+    for plugin in &plugins.converters {
+        section(&mut page, "Converter", plugin.names(), "value.converter.", plugin.keys());
+    }
+    for plugin in &plugins.sinks {
+        section(&mut page, "Sink", plugin.names(), "", plugin.keys());
+    }
+    page
+}
+
+fn flags(page: &mut String) {
+    page.push_str("\n## `frazil run`\n\n| Flag | Variable | Meaning |\n|---|---|---|\n");
+    let command = crate::args::Args::command();
+    for flag in command.find_subcommand("run").unwrap().get_arguments() {
+        let (Some(name), Some(variable)) = (flag.get_long(), flag.get_env()) else { continue };
+        let default =
+            flag.get_default_values().first().map(|d| format!(" [default: {}]", d.display()));
+        let (help, default) = (flag.get_help().unwrap(), default.unwrap_or_default());
+        writeln!(page, "| `--{name}` | `{}` | {help}{default} |", variable.display()).unwrap();
+    }
+}
+
+fn section(page: &mut String, title: &str, names: &[&str], prefix: &str, keys: &[Key]) {
+    match names {
+        [] => writeln!(page, "\n## {title}"),
+        [name, others @ ..] => {
+            writeln!(page, "\n## {title} `{name}`\n\nAlso named `{}`.", others.join("`, `"))
+        }
+    }
+    .unwrap();
+    page.push_str("\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
+    for Key { name, kind, default, doc, .. } in keys {
+        let kind = format!("{kind:?}").to_lowercase();
+        let default = default.map(|default| format!("`{default}`")).unwrap_or_default();
+        writeln!(page, "| `{prefix}{name}` | {kind} | {default} | {doc} |").unwrap();
+    }
+}
+
+#[test]
+fn the_config_reference_is_current() {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(PAGE, page()).unwrap();
+    }
+    let stored = std::fs::read_to_string(PAGE).unwrap();
+    assert!(stored == page(), "docs/config.md is stale; run `UPDATE_DOCS=1 cargo test reference`");
+}

@@ -1,0 +1,91 @@
+//! A running worker with its REST API, as both commands need it.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use frazil_api::Plugins;
+use frazil_rest_api::{Api, NewConnector};
+use frazil_runtime::{Worker, WorkerOptions};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::Failure;
+
+/// The connector setting through which a worker names its brokers.
+pub(crate) const BOOTSTRAP_SERVERS: &str = "consumer.override.bootstrap.servers";
+
+pub(crate) struct Server {
+    pub worker: Arc<Worker>,
+    pub address: SocketAddr,
+    signals: [Signal; 2],
+}
+
+impl Server {
+    pub(crate) async fn start(
+        plugins: Plugins,
+        options: WorkerOptions,
+        listen: &str,
+        connectors: Vec<NewConnector>,
+    ) -> Result<Self, Failure> {
+        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let listener = TcpListener::bind(listen).await.map_err(|error| {
+            format!("cannot listen on {listen}: {error}; choose another --listen")
+        })?;
+        let address = listener.local_addr()?;
+        let cluster_id = learn_cluster_id(options.defaults.get(BOOTSTRAP_SERVERS).cloned());
+        let declared = connectors.into_iter().map(|new| (new.name, new.config, new.paused));
+        let worker = Arc::new(Worker::start(plugins, options, declared.collect()).await?);
+
+        let api = Api { worker: worker.clone(), worker_id: address.to_string(), cluster_id };
+        tokio::spawn(axum::serve(listener, frazil_rest_api::router(api)).into_future());
+        tracing::info!("listening on http://{address}");
+        if !address.ip().is_loopback() {
+            tracing::warn!(
+                "the API has no authentication: whoever reaches {address} controls this worker"
+            );
+        }
+        Ok(Self { worker, address, signals })
+    }
+
+    /// Waits for SIGTERM or Ctrl-C.
+    pub(crate) async fn interrupted(&mut self) {
+        let [terminate, interrupt] = &mut self.signals;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+
+    /// Commits and stops every connector. A second signal cuts that short.
+    pub(crate) async fn stop(mut self, deadline: Duration) -> Result<(), Failure> {
+        tracing::info!("committing and stopping");
+        let worker = self.worker.clone();
+        let unfinished = tokio::select! {
+            unfinished = worker.shut_down(deadline) => unfinished,
+            () = self.interrupted() => worker.names(),
+        };
+        if unfinished.is_empty() {
+            return Ok(());
+        }
+        let names = unfinished.join(", ");
+        Err(format!("{names} could not commit in time; the next start reads those records again")
+            .into())
+    }
+}
+
+/// Asks in the background, so that the API is up even while Kafka is not.
+fn learn_cluster_id(brokers: Option<String>) -> Arc<OnceLock<String>> {
+    let id = Arc::new(OnceLock::new());
+    let learned = id.clone();
+    tokio::task::spawn_blocking(move || {
+        let Some(brokers) = brokers else { return };
+        while learned.get().is_none() {
+            match frazil_kafka::cluster_id(&brokers) {
+                Some(id) => _ = learned.set(id),
+                None => std::thread::sleep(Duration::from_secs(5)),
+            }
+        }
+    });
+    id
+}

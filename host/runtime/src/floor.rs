@@ -1,0 +1,187 @@
+//! The floor: an offset below which every target of the sink has all its records.
+//!
+//! A sink with several targets cannot commit them at once, and a target that gets no records does
+//! not move its offsets. So the source keeps the floor as a bookmark, and reading resumes there.
+//! This module decides where to resume, and does no I/O.
+
+use frazil_api::{Bookmark, Bounds, Error, Partition, Progress, Result};
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+/// What marks a bookmark as our floor, rather than an offset left by another consumer.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Mark {
+    /// The version of this format.
+    frazil: u32,
+    epoch: u64,
+    topic_id: Option<String>,
+    /// The highest offset that a target stored. If none does any more, the targets are gone.
+    stored: Option<i64>,
+}
+
+/// All that is known about one partition.
+pub(crate) struct Facts<'a> {
+    pub partition: &'a Partition,
+    pub topic_id: Option<&'a String>,
+    pub epoch: u64,
+    pub progress: Progress,
+}
+
+impl Facts<'_> {
+    /// The bookmark that puts the floor at `offset`.
+    pub(crate) fn floor(&self, offset: i64) -> Bookmark {
+        let topic_id = self.topic_id.cloned();
+        let mark =
+            Mark { frazil: VERSION, epoch: self.epoch, topic_id, stored: self.progress.highest };
+        Bookmark::new(offset, serde_json::to_string(&mark).expect("a flat struct serializes"))
+    }
+
+    /// The offset to read from. Fails rather than skip or repeat anything.
+    pub(crate) fn resume_at(&self, bookmark: Option<&Bookmark>, bounds: Bounds) -> Result<i64> {
+        self.decide(bookmark, bounds).map_err(|why| Error::fatal(why).context(self.partition))
+    }
+
+    fn decide(&self, bookmark: Option<&Bookmark>, bounds: Bounds) -> Result<i64, String> {
+        let Progress { lowest, highest, incomplete, replay_from, .. } = self.progress;
+        let common = lowest.filter(|_| !incomplete);
+        let resume = match bookmark {
+            // A floor may lag behind the targets. If all of them are past the gap, none has one.
+            Some(floor) if self.is_our_floor(floor)? => match common {
+                Some(common) if floor.offset < bounds.earliest => common.max(floor.offset),
+                _ => floor.offset,
+            },
+            _ => {
+                let start = bookmark.map_or(bounds.start, |foreign| foreign.offset);
+                common.unwrap_or(lowest.map_or(start, |lowest| lowest.min(start)))
+            }
+        };
+        let resume = replay_from.map_or(resume, |from| from.min(resume));
+
+        let Bounds { earliest, end, .. } = bounds;
+        let furthest = highest.map_or(resume, |highest| highest.max(resume));
+        if resume < earliest {
+            return Err(format!(
+                "reading must resume at offset {resume}, but retention has deleted everything \
+                 before {earliest}; to accept the gap, create the connector under a new name"
+            ));
+        }
+        if furthest > end {
+            return Err(format!(
+                "offset {furthest} was reached, but the log now ends at {end}, so it was truncated \
+                 or recreated; to read it from its start, create the connector under a new name"
+            ));
+        }
+        Ok(resume)
+    }
+
+    /// Fails if the bookmark is our floor, but cannot be true of this topic and these targets.
+    fn is_our_floor(&self, bookmark: &Bookmark) -> Result<bool, String> {
+        let note: serde_json::Value = serde_json::from_str(&bookmark.note).unwrap_or_default();
+        if note["frazil"].as_u64().is_some_and(|version| version > VERSION.into()) {
+            return Err("the group's offset was written by a newer Frazil; upgrade this one".into());
+        }
+        let Ok(mark) = Mark::deserialize(note) else { return Ok(false) };
+        if mark.epoch < self.epoch {
+            return Ok(false);
+        }
+        if let (Some(then), Some(now)) = (&mark.topic_id, self.topic_id)
+            && then != now
+        {
+            return Err(format!(
+                "the topic was recreated: its id is {now}, not {then}; to read the new topic from \
+                 its start, create the connector under a new name"
+            ));
+        }
+        if mark.epoch > self.epoch || mark.stored > self.progress.highest {
+            return Err(format!(
+                "this connector has committed up to offset {}, but no table that it names holds \
+                 those records, so a volume was lost or the target changed; restore the table, or \
+                 delete the connector's consumer group, or use a new connector name, to fill the \
+                 new target from the start",
+                bookmark.offset
+            ));
+        }
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE_V1: &str = r#"{"frazil":1,"epoch":1,"topic-id":"A","stored":50}"#;
+
+    struct Case {
+        bookmark: Option<Bookmark>,
+        targets: &'static [Option<i64>],
+        replay_from: Option<i64>,
+        earliest: i64,
+        epoch: u64,
+        topic_id: &'static str,
+    }
+
+    fn at_floor(offset: i64, targets: &'static [Option<i64>]) -> Case {
+        let bookmark = Some(Bookmark::new(offset, SAMPLE_V1));
+        Case { bookmark, targets, replay_from: None, earliest: 5, epoch: 1, topic_id: "A" }
+    }
+
+    fn no_floor(group_offset: Option<i64>, targets: &'static [Option<i64>]) -> Case {
+        Case {
+            bookmark: group_offset.map(|offset| Bookmark::new(offset, "")),
+            ..at_floor(0, targets)
+        }
+    }
+
+    #[track_caller]
+    fn check(case: Case, expected: Result<i64, &str>) {
+        let mut progress = Progress::default();
+        case.targets.iter().for_each(|&next| progress.add_target(next));
+        case.replay_from.into_iter().for_each(|from| progress.add_replay(from, 50));
+        let (partition, topic_id) = (&Partition::new("t", 0), case.topic_id.to_owned());
+        let facts = Facts { partition, topic_id: Some(&topic_id), epoch: case.epoch, progress };
+        let bounds = Bounds::new(case.earliest, 100, case.earliest);
+        match (facts.resume_at(case.bookmark.as_ref(), bounds), expected) {
+            (Err(error), Err(cause)) => assert!(error.to_string().contains(cause), "{error}"),
+            (resume, expected) => assert_eq!(resume.ok(), expected.ok()),
+        }
+    }
+
+    #[test]
+    fn reading_resumes_at_our_floor_unless_a_target_needs_a_replay() {
+        check(at_floor(40, &[Some(10), Some(60), None]), Ok(40));
+        check(Case { replay_from: Some(20), ..at_floor(50, &[Some(20)]) }, Ok(20));
+        check(Case { earliest: 45, ..at_floor(40, &[Some(50), Some(60)]) }, Ok(50));
+    }
+
+    #[test]
+    fn without_a_floor_the_target_furthest_behind_decides() {
+        check(no_floor(Some(90), &[Some(30), Some(60)]), Ok(30));
+        check(no_floor(Some(20), &[Some(30), None]), Ok(20));
+        check(no_floor(Some(90), &[None]), Ok(90));
+        check(no_floor(None, &[Some(30), None]), Ok(5));
+        check(Case { epoch: 2, ..at_floor(50, &[Some(10)]) }, Ok(10));
+    }
+
+    #[test]
+    fn it_stops_rather_than_guess() {
+        check(Case { topic_id: "B", ..at_floor(50, &[Some(50)]) }, Err("recreated"));
+        check(at_floor(50, &[None]), Err("no table that it names"));
+        check(at_floor(50, &[Some(49)]), Err("no table that it names"));
+        check(Case { earliest: 51, ..at_floor(50, &[Some(50)]) }, Err("retention"));
+        check(Case { earliest: 45, ..at_floor(40, &[Some(50), None]) }, Err("retention"));
+        check(no_floor(None, &[Some(101)]), Err("truncated"));
+        let newer = Some(Bookmark::new(1, r#"{"frazil":2}"#));
+        check(Case { bookmark: newer, ..at_floor(0, &[]) }, Err("upgrade"));
+    }
+
+    #[test]
+    fn version_1_is_written_unchanged() {
+        let mut progress = Progress::default();
+        progress.add_target(Some(50));
+        let partition = &Partition::new("t", 0);
+        let facts = Facts { partition, topic_id: Some(&"A".to_owned()), epoch: 1, progress };
+        assert_eq!(facts.floor(7), Bookmark::new(7, SAMPLE_V1));
+    }
+}

@@ -1,0 +1,104 @@
+//! The worker's hold on a connector that it has started.
+
+use std::time::Duration;
+
+use frazil_api::{Error, Offsets, Result};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tracing::Instrument;
+
+use crate::connector::{CommitRequest, Connector, Goal};
+use crate::pipeline::Pipeline;
+use crate::status::{Board, State, Status};
+
+/// A commit request gives up after this long if the connector is not reading.
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(80);
+
+pub(crate) struct Handle {
+    tasks: usize,
+    goal: watch::Sender<Goal>,
+    commit_requests: mpsc::Sender<CommitRequest>,
+    board: Board,
+    running: Mutex<Option<JoinHandle<bool>>>,
+}
+
+impl Handle {
+    /// Starts a connector, or reports it as failed if it could not be configured.
+    pub(crate) fn start(name: &str, pipeline: Result<Pipeline>, paused: bool) -> Self {
+        let (goal, goal_receiver) = watch::channel(goal(paused));
+        let (commit_requests, request_receiver) = mpsc::channel(16);
+        let board = Board::default();
+        let span = tracing::info_span!(parent: None, "connector", name);
+        let tasks = pipeline.as_ref().map_or(0, |pipeline| pipeline.tasks);
+        let running = pipeline.inspect_err(|error| span.in_scope(|| board.fail(error))).ok().map(
+            |pipeline| {
+                let board = board.clone();
+                let connector = Connector {
+                    pipeline,
+                    goal: goal_receiver,
+                    commit_requests: request_receiver,
+                    board,
+                };
+                tokio::spawn(connector.run().instrument(span))
+            },
+        );
+        Self { tasks, goal, commit_requests, board, running: running.into() }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.board.status(*self.goal.borrow() == Goal::Pause, self.tasks)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.status().state, State::Failed(_))
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        self.goal.send_if_modified(|old| std::mem::replace(old, goal(paused)) != goal(paused));
+    }
+
+    /// Commits now what the connector has read.
+    pub(crate) async fn commit(&self) -> Result<Offsets> {
+        let (request, mut answer) = oneshot::channel();
+        let _ = self.commit_requests.try_send(request);
+        let mut answered = timeout(START_TIMEOUT, &mut answer).await;
+        if answered.is_err() && self.board.is_reading() {
+            answered = timeout(COMMIT_TIMEOUT, answer).await;
+        }
+        if let Ok(Ok(result)) = answered {
+            return result;
+        }
+        let status = self.status();
+        let causes: Vec<String> = status.waiting_for.into_iter().map(|(_, cause)| cause).collect();
+        match status.state {
+            State::Failed(trace) => Err(Error::fatal(trace)),
+            // It has no partitions on this worker, and so nothing to commit.
+            _ if causes.is_empty() && !self.board.is_reading() => Ok(Offsets::new()),
+            _ => Err(Error::retry(format!(
+                "the connector is busy or waiting: {}",
+                causes.join("; ")
+            ))),
+        }
+    }
+
+    /// Commits and stops. Returns false if records were left to be read again.
+    pub(crate) async fn stop(&self, deadline: Duration) -> bool {
+        let had_failed = self.has_failed();
+        self.goal.send_replace(Goal::Stop);
+        let Some(mut running) = self.running.lock().await.take() else { return true };
+        match timeout(deadline, &mut running).await {
+            Ok(is_settled) => had_failed || is_settled.unwrap_or(false),
+            Err(_) => {
+                // As safe as a crash: a commit still under way is a compare-and-swap.
+                running.abort();
+                false
+            }
+        }
+    }
+}
+
+fn goal(paused: bool) -> Goal {
+    if paused { Goal::Pause } else { Goal::Run }
+}

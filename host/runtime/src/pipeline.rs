@@ -1,0 +1,146 @@
+//! From a connector's config to its configured plugins.
+
+use std::sync::Arc;
+
+use frazil_api::{
+    Config, ConfigError, Context, Converter, Key, Kind, Part, PerTask, Plugin, Plugins, Refused,
+    Settings, Sink, Source, Transform,
+};
+
+const NAME: Key = Key::new(
+    "name",
+    Kind::String,
+    "The connector's name, within 200 bytes. Offsets are stored under it, so a new name starts anew.",
+);
+const CLASS: Key = Key::new("connector.class", Kind::String, "The sink, such as `iceberg`.");
+const TASKS: Key = Key::new(
+    "tasks.max",
+    Kind::Number,
+    "The threads, up to 1024, among which a worker shares its partitions.",
+)
+.or("1");
+const VALUE_CONVERTER: Key = Key::new(
+    "value.converter",
+    Kind::String,
+    "The converter of values, `avro` unless set. Its settings start with `value.converter.`. Keys \
+     are not decoded.",
+);
+const TRANSFORMS: Key =
+    Key::new("transforms", Kind::List, "The aliases of the transforms to apply, in order.");
+const TRANSFORM_TYPE: Key = Key::new(
+    "transforms.<alias>.type",
+    Kind::String,
+    "The transform of that alias. Its settings start with `transforms.<alias>.`.",
+);
+const TOLERANCE: Key = Key::new(
+    "errors.tolerance",
+    Kind::String,
+    "Only `none`: a bad record stops the connector, after the records before it are committed.",
+)
+.or("none");
+
+/// The settings that every connector has.
+pub const KEYS: &[Key] =
+    &[NAME, CLASS, TASKS, VALUE_CONVERTER, TRANSFORMS, TRANSFORM_TYPE, TOLERANCE];
+
+/// Settings of Kafka Connect that would change the result, and that we do not implement.
+const UNSUPPORTED: &[Key] = &[Key::new("transforms.<alias>.predicate", Kind::String, "")];
+
+pub(crate) struct Pipeline {
+    pub source: Box<dyn Source>,
+    pub converter: PerTask<dyn Converter>,
+    pub transforms: Vec<PerTask<dyn Transform>>,
+    pub sink: Box<dyn Sink>,
+    pub tasks: usize,
+}
+
+impl Pipeline {
+    /// Does no I/O, and names every wrong key.
+    pub(crate) fn configure(
+        plugins: &Plugins,
+        config: Config,
+        context: &Context,
+    ) -> Result<Self, Vec<ConfigError>> {
+        let settings = Settings::new(config);
+        match (Self::build(plugins, &settings, context), settings.errors()) {
+            (Ok(pipeline), errors) if errors.is_empty() => Ok(pipeline),
+            (_, errors) => Err(errors),
+        }
+    }
+
+    fn build(plugins: &Plugins, settings: &Settings, context: &Context) -> Result<Self, Refused> {
+        let general = check_general(settings, context.connector());
+        let tasks = settings.number(&TASKS, 1..=1024);
+        let source = plugins.source.configure(settings, context);
+        let converter = converter(plugins, settings, context);
+        let transforms: Vec<_> = settings
+            .list(&TRANSFORMS)
+            .iter()
+            .map(|alias| transform(plugins, settings, alias, context))
+            .collect();
+        let sink = find(&plugins.sinks, settings, &CLASS)
+            .and_then(|sink| sink.configure(settings, context));
+        general?;
+        Ok(Self {
+            source: source?,
+            converter: converter?,
+            transforms: transforms.into_iter().collect::<Result<_, _>>()?,
+            sink: sink?,
+            tasks: tasks? as usize,
+        })
+    }
+}
+
+fn check_general(settings: &Settings, name: &str) -> Result<(), Refused> {
+    let mut result = settings.choice(&TOLERANCE, &[("none", ())]);
+    if name.is_empty() || name.len() > 200 || name.trim() != name || name.contains(char::is_control)
+    {
+        let rule = "must have 1 to 200 bytes, no control characters, and no space at either end";
+        result = Err(settings.refuse(NAME.name, rule));
+    }
+    for (key, value) in settings.entries().filter(|(_, value)| !value.is_empty()) {
+        if UNSUPPORTED.iter().any(|unsupported| unsupported.capture(key).is_some()) {
+            result = Err(settings.refuse(key, "is not supported by this version; remove it"));
+        } else if value.contains('\0') {
+            result = Err(settings.refuse(key, "holds a NUL character; remove it"));
+        }
+    }
+    result
+}
+
+fn converter(
+    plugins: &Plugins,
+    settings: &Settings,
+    context: &Context,
+) -> Result<PerTask<dyn Converter>, Refused> {
+    let default = plugins.converters.first().and_then(|plugin| plugin.names().first());
+    let key = default.map_or(VALUE_CONVERTER, |name| VALUE_CONVERTER.or(name));
+    let plugin = find(&plugins.converters, settings, &key)?;
+    plugin.configure(&settings.under("value.converter."), Part::Value, context)
+}
+
+fn transform(
+    plugins: &Plugins,
+    settings: &Settings,
+    alias: &str,
+    context: &Context,
+) -> Result<PerTask<dyn Transform>, Refused> {
+    let settings = settings.under(&format!("transforms.{alias}."));
+    let key = Key::new("type", Kind::String, "It names the transform.");
+    find(&plugins.transforms, &settings, &key)?.configure(&settings, context)
+}
+
+fn find<'a, P: Plugin + ?Sized>(
+    plugins: &'a [Arc<P>],
+    settings: &Settings,
+    key: &Key,
+) -> Result<&'a P, Refused> {
+    let wanted = settings.required(key)?;
+    let found = plugins.iter().find(|plugin| plugin.names().contains(&wanted));
+    found.map(|plugin| &**plugin).ok_or_else(|| {
+        let known: Vec<&str> = plugins.iter().flat_map(|plugin| plugin.names()).copied().collect();
+        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+        settings
+            .refuse(key.name, format!("no plugin is called `{wanted}`; this worker has: {known}"))
+    })
+}

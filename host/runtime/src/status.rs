@@ -1,0 +1,154 @@
+//! What a connector tells the operator, and above all what it is waiting for.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use frazil_api::{Error, Membership};
+use parking_lot::Mutex;
+
+/// A step that takes longer than this shows in the status even though it has not failed.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The state of a connector and its tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It reads and commits, unless it is waiting for something.
+    Running,
+    /// It has committed what it had read, and reads no more.
+    Paused,
+    /// It has stopped for this reason, and needs an operator.
+    Failed(String),
+}
+
+/// A connector's health at one moment.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// Its state, which its tasks share.
+    pub state: State,
+    /// What keeps it from making progress. Each cause comes with its task, unless it holds all.
+    pub waiting_for: Vec<(Option<usize>, String)>,
+    /// The number of its tasks.
+    pub tasks: usize,
+}
+
+/// Where the parts of one connector post their troubles.
+#[derive(Clone, Default)]
+pub(crate) struct Board(Arc<Mutex<Posts>>);
+
+#[derive(Default)]
+struct Posts {
+    failure: Option<String>,
+    stints: usize,
+    membership: Option<Weak<dyn Membership>>,
+    waits: BTreeMap<u64, Post>,
+    next_id: u64,
+}
+
+struct Post {
+    task: Option<usize>,
+    text: Cow<'static, str>,
+    shown_from: Instant,
+}
+
+impl Board {
+    pub(crate) fn status(&self, should_pause: bool, tasks: usize) -> Status {
+        let posts = self.0.lock();
+        let state = match &posts.failure {
+            Some(failure) => State::Failed(failure.clone()),
+            None if should_pause && posts.stints == 0 => State::Paused,
+            None => State::Running,
+        };
+        let mut waiting_for = Vec::new();
+        if state == State::Running {
+            let membership = posts.membership.as_ref().and_then(Weak::upgrade);
+            let of_source = membership.map(|m| m.waiting_for()).unwrap_or_default();
+            waiting_for.extend(of_source.into_iter().map(|text| (None, text)));
+            let shown = posts.waits.values().filter(|post| post.shown_from <= Instant::now());
+            waiting_for.extend(shown.map(|post| (post.task, post.text.to_string())));
+        }
+        Status { state, waiting_for, tasks }
+    }
+
+    pub(crate) fn fail(&self, error: &Error) {
+        tracing::error!("stopped: {error}");
+        self.0.lock().failure = Some(error.to_string());
+    }
+
+    pub(crate) fn watch(&self, membership: &Arc<dyn Membership>) {
+        self.0.lock().membership = Some(Arc::downgrade(membership));
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.0.lock().stints > 0
+    }
+
+    /// Marks the connector as reading until the result is dropped.
+    pub(crate) fn reading(&self) -> Reading {
+        self.0.lock().stints += 1;
+        Reading(self.clone())
+    }
+
+    /// Posts a step that is under way. It shows only if it takes long or [fails](Wait::because).
+    pub(crate) fn wait(&self, task: Option<usize>, step: &'static str) -> Wait {
+        let mut posts = self.0.lock();
+        let id = posts.next_id;
+        posts.next_id += 1;
+        posts
+            .waits
+            .insert(id, Post { task, text: step.into(), shown_from: Instant::now() + PATIENCE });
+        Wait { board: self.clone(), id }
+    }
+
+    /// Posts an error that is being worked around.
+    pub(crate) fn trouble(&self, task: Option<usize>, error: &Error) -> Wait {
+        let wait = self.wait(task, "");
+        wait.because(error);
+        wait
+    }
+}
+
+pub(crate) struct Reading(Board);
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.0.0.lock().stints -= 1;
+    }
+}
+
+/// A post on the board. Dropping it takes it down.
+pub(crate) struct Wait {
+    board: Board,
+    id: u64,
+}
+
+impl Wait {
+    /// Shows the post at once, as it is.
+    pub(crate) fn show(self) -> Self {
+        if let Some(post) = self.board.0.lock().waits.get_mut(&self.id) {
+            post.shown_from = Instant::now();
+        }
+        self
+    }
+
+    /// Shows why the step has to be tried again, and logs that if it is news.
+    pub(crate) fn because(&self, error: &Error) {
+        let text = error.to_string();
+        let mut posts = self.board.0.lock();
+        let is_news = posts.waits.values().all(|post| post.text != text);
+        if let Some(post) = posts.waits.get_mut(&self.id) {
+            (post.text, post.shown_from) = (text.into(), Instant::now());
+        }
+        drop(posts);
+        if is_news {
+            tracing::warn!("waiting: {error}");
+        }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        self.board.0.lock().waits.remove(&self.id);
+    }
+}

@@ -1,0 +1,143 @@
+//! The worker's files in its data folder: connector configs, and each connector's durable state.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use frazil_api::{Config, Error, Result, StateStore, async_trait};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+/// A connector as the operator last ordered it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub config: Config,
+    pub paused: bool,
+}
+
+/// A JSON file with one entry for each connector, replaced whole and atomically.
+#[derive(Clone)]
+pub(crate) struct Store<T> {
+    path: PathBuf,
+    entries: Arc<Mutex<BTreeMap<String, T>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    v: u32,
+    connectors: T,
+}
+
+impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Store<T> {
+    pub(crate) fn open(path: PathBuf) -> Result<Self> {
+        let entries = match fs::read(&path) {
+            Ok(bytes) => parse(&bytes),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeMap::new()),
+            Err(error) => Err(error.to_string()),
+        };
+        let entries = entries
+            .map_err(|why| Error::fatal(format!("cannot read {}: {why}", path.display())))?;
+        Ok(Self { path, entries: Arc::new(entries.into()) })
+    }
+
+    pub(crate) fn entries(&self) -> BTreeMap<String, T> {
+        self.entries.lock().clone()
+    }
+
+    /// Applies a change durably, or not at all.
+    pub(crate) async fn update(
+        &self,
+        change: impl FnOnce(&mut BTreeMap<String, T>) + Send + 'static,
+    ) -> Result<()> {
+        let Self { path, entries } = self.clone();
+        let saved = tokio::task::spawn_blocking(move || {
+            let mut entries = entries.lock();
+            let mut changed = Stored { v: VERSION, connectors: entries.clone() };
+            change(&mut changed.connectors);
+            replace(&path, &serde_json::to_vec_pretty(&changed)?)?;
+            *entries = changed.connectors;
+            Ok(())
+        });
+        let saved: io::Result<()> = saved.await.unwrap_or_else(|error| Err(error.into()));
+        saved
+            .map_err(|error| Error::retry(format!("cannot write {}: {error}", self.path.display())))
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let damaged = |error| format!("it is damaged ({error}); restore it from a backup");
+    let json: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
+    if json["v"].as_u64().is_some_and(|version| version > VERSION.into()) {
+        return Err("it was written by a newer Frazil; upgrade this one".into());
+    }
+    Ok(Stored::deserialize(json).map_err(damaged)?.connectors)
+}
+
+/// The new file is readable by its owner alone, which suits configs that hold secrets.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Creates the data folder, and keeps other workers out of it for as long as the result lives.
+pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
+    let unusable = |why: String| {
+        Error::fatal(format!("cannot use the data folder {}: {why}", folder.display()))
+    };
+    let lock = fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock")));
+    let lock = lock.map_err(|error| unusable(error.to_string()))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(fs::TryLockError::WouldBlock) => {
+            Err(unusable("another worker has locked it; give each its own --data-dir".into()))
+        }
+        Err(error) => Err(unusable(error.to_string())),
+    }
+}
+
+/// One connector's entry in the state file.
+pub(crate) struct ConnectorState {
+    pub store: Store<BTreeMap<String, String>>,
+    pub connector: String,
+}
+
+#[async_trait]
+impl StateStore for ConnectorState {
+    async fn load(&self, key: &str) -> Result<Option<String>> {
+        Ok(self.store.entries.lock().get(&self.connector).and_then(|state| state.get(key).cloned()))
+    }
+
+    async fn save(&self, key: &str, value: String) -> Result<()> {
+        let (connector, key) = (self.connector.clone(), key.to_owned());
+        self.store.update(move |all| _ = all.entry(connector).or_default().insert(key, value)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_both_files_is_read() {
+        let orders = br#"{"v":1,"connectors":{"a":{"config":{"topics":"t"},"paused":true}}}"#;
+        let expected = Order { config: [("topics".into(), "t".into())].into(), paused: true };
+        assert_eq!(parse::<BTreeMap<String, Order>>(orders).unwrap()["a"], expected);
+        let state = br#"{"v":1,"connectors":{"a":{"key":"value"}}}"#;
+        assert_eq!(parse::<BTreeMap<String, Config>>(state).unwrap()["a"]["key"], "value");
+    }
+
+    #[test]
+    fn a_newer_or_damaged_file_is_refused() {
+        assert!(parse::<Config>(br#"{"v":2}"#).unwrap_err().contains("upgrade"));
+        assert!(parse::<Config>(br#"{"v":1,"conn"#).unwrap_err().contains("damaged"));
+    }
+}

@@ -1,0 +1,268 @@
+//! The connectors of one process, and what an operator can do with them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fail::fail_point;
+use frazil_api::{Config, ConfigError, Context, Error, ErrorKind, MemoryBudget, Offsets, Plugins};
+use futures::future::join_all;
+use parking_lot::Mutex;
+
+use crate::handle::Handle;
+use crate::pipeline::Pipeline;
+use crate::status::{State, Status};
+use crate::store::{self, ConnectorState, Order, Store};
+
+/// How long a connector that is replaced, restarted or deleted gets for its last commit.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How a worker is set up.
+pub struct WorkerOptions {
+    /// The folder of its durable state. One worker at a time may use it.
+    pub data_dir: PathBuf,
+    /// The bytes that all its connectors' writers may buffer.
+    pub buffer_bytes: usize,
+    /// Settings for every connector that does not have its own.
+    pub defaults: Config,
+}
+
+/// Why an operation was refused.
+#[derive(Debug)]
+pub enum WorkerError {
+    /// No connector has this name.
+    NotFound(String),
+    /// The operation does not suit the connector as it is.
+    Conflict(String),
+    /// These keys of the config are wrong.
+    Invalid(Vec<ConfigError>),
+    /// The operation may succeed later.
+    Unavailable(String),
+}
+
+/// A connector's config and health.
+pub struct ConnectorInfo {
+    /// Its config as it was given, with its name.
+    pub config: Config,
+    /// Its health.
+    pub status: Status,
+}
+
+type Outcome<T> = Result<T, WorkerError>;
+
+/// Runs connectors side by side. No operation may be cancelled once it has begun.
+pub struct Worker {
+    plugins: Plugins,
+    options: WorkerOptions,
+    memory: MemoryBudget,
+    orders: Store<Order>,
+    states: Store<BTreeMap<String, String>>,
+    connectors: Mutex<BTreeMap<String, (Order, Arc<Handle>)>>,
+    /// Held through each change, so that the stored orders and the running connectors agree.
+    changing: tokio::sync::Mutex<()>,
+    is_stopping: Mutex<bool>,
+    _lock: File,
+}
+
+impl Worker {
+    /// Starts the stored connectors. Those in `declared` are created or updated first; each comes
+    /// with whether it starts paused, should it be new.
+    pub async fn start(
+        plugins: Plugins,
+        mut options: WorkerOptions,
+        declared: Vec<(String, Config, bool)>,
+    ) -> frazil_api::Result<Self> {
+        let lock = store::lock_folder(&options.data_dir)?;
+        options.data_dir = options.data_dir.canonicalize().map_err(Error::fatal)?;
+        let worker = Self {
+            orders: Store::open(options.data_dir.join("connectors.json"))?,
+            states: Store::open(options.data_dir.join("state.json"))?,
+            memory: MemoryBudget::new(options.buffer_bytes),
+            connectors: Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
+            is_stopping: false.into(),
+            _lock: lock,
+            plugins,
+            options,
+        };
+        for (name, config, paused) in declared {
+            let paused = worker.orders.entries().get(&name).map_or(paused, |order| order.paused);
+            let stored =
+                async { worker.save(&name, Some(worker.order(&name, config, paused)?)).await };
+            stored.await.map_err(|error| Error::fatal(format!("connector {name}: {error}")))?;
+        }
+        for (name, order) in worker.orders.entries() {
+            worker.launch(&name, order);
+        }
+        Ok(worker)
+    }
+
+    /// The names of all connectors.
+    pub fn names(&self) -> Vec<String> {
+        self.connectors.lock().keys().cloned().collect()
+    }
+
+    /// A connector's config and health.
+    pub fn info(&self, name: &str) -> Outcome<ConnectorInfo> {
+        let (order, handle) = self.find(name)?;
+        Ok(ConnectorInfo { config: order.config, status: handle.status() })
+    }
+
+    /// Creates a connector.
+    pub async fn create(&self, name: &str, config: Config, paused: bool) -> Outcome<()> {
+        let _turn = self.turn().await?;
+        if self.find(name).is_ok() {
+            return Err(WorkerError::Conflict(format!("Connector {name} already exists")));
+        }
+        self.replace(name, self.order(name, config, paused)?).await
+    }
+
+    /// Creates a connector or replaces its config. Returns whether it was created.
+    pub async fn put(&self, name: &str, config: Config) -> Outcome<bool> {
+        let _turn = self.turn().await?;
+        let old = self.find(name).ok();
+        let order = self.order(name, config, old.as_ref().is_some_and(|(old, _)| old.paused))?;
+        if old.as_ref().is_none_or(|(old, handle)| *old != order || handle.has_failed()) {
+            self.replace(name, order).await?;
+        }
+        Ok(old.is_none())
+    }
+
+    /// Commits, stops and forgets a connector. Its offsets and durable state remain.
+    pub async fn delete(&self, name: &str) -> Outcome<()> {
+        let _turn = self.turn().await?;
+        let (_, handle) = self.find(name)?;
+        self.save(name, None).await?;
+        handle.stop(STOP_TIMEOUT).await;
+        self.connectors.lock().remove(name);
+        Ok(())
+    }
+
+    /// Pauses or resumes a connector. A pause takes effect after one more commit.
+    pub async fn set_paused(&self, name: &str, paused: bool) -> Outcome<()> {
+        let _turn = self.turn().await?;
+        let (order, handle) = self.find(name)?;
+        let order = Order { paused, ..order };
+        self.save(name, Some(order.clone())).await?;
+        handle.set_paused(paused);
+        self.connectors.lock().insert(name.to_owned(), (order, handle));
+        Ok(())
+    }
+
+    /// Commits and stops a connector, and starts it again from its stored offsets.
+    pub async fn restart(&self, name: &str) -> Outcome<()> {
+        let _turn = self.turn().await?;
+        let (order, handle) = self.find(name)?;
+        handle.stop(STOP_TIMEOUT).await;
+        self.launch(name, order);
+        Ok(())
+    }
+
+    /// Commits what a connector has read, and returns the offsets of this worker's partitions.
+    pub async fn commit(&self, name: &str) -> Outcome<Offsets> {
+        let (order, handle) = self.find(name)?;
+        let refuse =
+            |why: &dyn fmt::Display| WorkerError::Conflict(format!("Connector {name} {why}"));
+        match handle.status().state {
+            State::Failed(trace) => Err(refuse(&format_args!("has failed: {trace}"))),
+            _ if order.paused => Err(refuse(&"is paused, and has committed what it had read")),
+            _ => handle.commit().await.map_err(|error| match error.kind() {
+                ErrorKind::Retry | ErrorKind::Reread => WorkerError::Unavailable(error.to_string()),
+                _ => refuse(&format_args!("has failed: {error}")),
+            }),
+        }
+    }
+
+    /// Whether [`Self::shut_down`] has been called.
+    pub fn is_stopping(&self) -> bool {
+        *self.is_stopping.lock()
+    }
+
+    /// Commits and stops every connector. Returns the names of those that could not commit in time.
+    pub async fn shut_down(&self, deadline: Duration) -> Vec<String> {
+        *self.is_stopping.lock() = true;
+        let connectors = self.connectors.lock().clone();
+        let stops = connectors.into_iter().map(|(name, (_, handle))| async move {
+            (!handle.stop(deadline).await).then_some(name)
+        });
+        join_all(stops).await.into_iter().flatten().collect()
+    }
+
+    async fn turn(&self) -> Outcome<tokio::sync::MutexGuard<'_, ()>> {
+        let turn = self.changing.lock().await;
+        if self.is_stopping() {
+            return Err(WorkerError::Unavailable("The worker is shutting down".into()));
+        }
+        Ok(turn)
+    }
+
+    fn find(&self, name: &str) -> Outcome<(Order, Arc<Handle>)> {
+        let found = self.connectors.lock().get(name).cloned();
+        found.ok_or_else(|| WorkerError::NotFound(format!("Connector {name} not found")))
+    }
+
+    /// Checks a config.
+    fn order(&self, name: &str, mut config: Config, paused: bool) -> Outcome<Order> {
+        config.insert("name".into(), name.into());
+        self.configure(name, &config)?;
+        Ok(Order { config, paused })
+    }
+
+    fn configure(&self, name: &str, config: &Config) -> Outcome<Pipeline> {
+        let state = Arc::new(ConnectorState { store: self.states.clone(), connector: name.into() });
+        let runtime = tokio::runtime::Handle::current();
+        let context =
+            Context::new(name, &self.options.data_dir, state, self.memory.clone(), runtime);
+        let mut effective = self.options.defaults.clone();
+        effective.extend(config.clone());
+        Pipeline::configure(&self.plugins, effective, &context).map_err(WorkerError::Invalid)
+    }
+
+    async fn replace(&self, name: &str, order: Order) -> Outcome<()> {
+        self.save(name, Some(order.clone())).await?;
+        if let Ok((_, old)) = self.find(name) {
+            old.stop(STOP_TIMEOUT).await;
+        }
+        self.launch(name, order);
+        Ok(())
+    }
+
+    fn launch(&self, name: &str, order: Order) {
+        let pipeline = self.configure(name, &order.config).map_err(Error::fatal);
+        let handle = Arc::new(Handle::start(name, pipeline, order.paused));
+        self.connectors.lock().insert(name.to_owned(), (order, handle));
+    }
+
+    async fn save(&self, name: &str, order: Option<Order>) -> Outcome<()> {
+        let name = name.to_owned();
+        fail_point!("connector.before-save");
+        let saved = self.orders.update(move |orders| match order {
+            Some(order) => _ = orders.insert(name, order),
+            None => _ = orders.remove(&name),
+        });
+        saved.await.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        fail_point!("connector.after-save");
+        Ok(())
+    }
+}
+
+impl fmt::Display for WorkerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound(text) | Self::Conflict(text) | Self::Unavailable(text) => {
+                f.write_str(text)
+            }
+            Self::Invalid(errors) => {
+                let count = errors.len();
+                write!(
+                    f,
+                    "Connector configuration is invalid and contains the following {count} error(s):"
+                )?;
+                errors.iter().try_for_each(|error| write!(f, "\n{error}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The JSON of requests and replies.
+
+use frazil_api::{Config, Offsets};
+use frazil_runtime::{ConnectorInfo, State, Status};
+use serde_json::{Map, Value, json};
+
+/// A connector as `POST /connectors` and connector files give it.
+pub struct NewConnector {
+    /// Its name.
+    pub name: String,
+    /// Its config.
+    pub config: Config,
+    /// Whether it starts paused.
+    pub paused: bool,
+}
+
+impl NewConnector {
+    /// Reads `{"name": …, "config": {…}, "initial_state": …}`.
+    pub fn from_json(bytes: &[u8]) -> Result<Self, String> {
+        let mut body = object(bytes)?;
+        let Some(Value::Object(config)) = body.remove("config") else {
+            return Err(
+                r#"expected {"name": …, "config": {…}}, but there is no config object"#.into()
+            );
+        };
+        let config = flatten(config)?;
+        let name =
+            body.get("name").and_then(Value::as_str).ok_or("name: must be set, as a string")?;
+        let paused = match body.get("initial_state").filter(|state| !state.is_null()) {
+            None => false,
+            Some(state) => match state.as_str().map(str::to_uppercase).as_deref() {
+                Some("RUNNING") => false,
+                Some("PAUSED") => true,
+                _ => return Err(format!("initial_state: {state} is not RUNNING or PAUSED")),
+            },
+        };
+        check_name(name.trim(), &config)?;
+        Ok(Self { name: name.trim().to_owned(), config, paused })
+    }
+}
+
+/// Reads a flat config.
+pub fn config_from_json(bytes: &[u8]) -> Result<Config, String> {
+    flatten(object(bytes)?)
+}
+
+pub(crate) fn check_name(name: &str, config: &Config) -> Result<(), String> {
+    match config.get("name") {
+        Some(other) if other.trim() != name => {
+            Err(format!("name: `{other}` in the config is not the connector's name, `{name}`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn object(bytes: &[u8]) -> Result<Map<String, Value>, String> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice(bytes).map_err(|error| format!("expected a JSON object: {error}"))
+}
+
+/// Like Connect, this takes a number or a boolean as its text. A null is left unset.
+fn flatten(object: Map<String, Value>) -> Result<Config, String> {
+    let entries = object.into_iter().filter(|(_, value)| !value.is_null());
+    let entries = entries.map(|(key, value)| match value {
+        Value::String(text) => Ok((key, text)),
+        Value::Array(_) | Value::Object(_) => {
+            Err(format!("{key}: must be a string; lists take commas"))
+        }
+        scalar => Ok((key, scalar.to_string())),
+    });
+    entries.collect()
+}
+
+pub(crate) fn info(name: &str, info: &ConnectorInfo) -> Value {
+    let tasks: Vec<Value> =
+        (0..info.status.tasks).map(|id| json!({"connector": name, "task": id})).collect();
+    json!({"name": name, "config": info.config, "tasks": tasks, "type": "sink"})
+}
+
+pub(crate) fn status(name: &str, status: &Status, worker_id: &str) -> Value {
+    let tasks = (0..status.tasks).map(|id| {
+        let mut task = state(status, Some(id), worker_id);
+        task["id"] = id.into();
+        task
+    });
+    let tasks: Vec<Value> = tasks.collect();
+    json!({"name": name, "connector": state(status, None, worker_id), "tasks": tasks, "type": "sink"})
+}
+
+/// Clients know a closed set of states, so a connector that waits stays `RUNNING`. It differs from
+/// a healthy one by having a `trace`, which those clients show, and `waiting_for`.
+fn state(status: &Status, task: Option<usize>, worker_id: &str) -> Value {
+    let name = match status.state {
+        State::Running => "RUNNING",
+        State::Paused => "PAUSED",
+        State::Failed(_) => "FAILED",
+    };
+    let mut entry =
+        json!({"state": name, "worker_id": worker_id, "version": env!("CARGO_PKG_VERSION")});
+    let mut causes: Vec<&str> = Vec::new();
+    for (holder, cause) in &status.waiting_for {
+        if (task.is_none() || holder.is_none() || *holder == task)
+            && !causes.contains(&cause.as_str())
+        {
+            causes.push(cause);
+        }
+    }
+    if let State::Failed(trace) = &status.state {
+        entry["trace"] = trace.as_str().into();
+    } else if !causes.is_empty() {
+        entry["trace"] = format!("waiting: {}", causes.join("; ")).into();
+        entry["waiting_for"] = causes.into();
+    }
+    entry
+}
+
+pub(crate) fn offsets(offsets: &Offsets) -> Value {
+    let entries = offsets.iter().map(|(partition, offset)| {
+        json!({
+            "partition": {"kafka_topic": &*partition.topic, "kafka_partition": partition.index},
+            "offset": {"kafka_offset": offset},
+        })
+    });
+    json!({"offsets": entries.collect::<Value>()})
+}

@@ -1,0 +1,150 @@
+//! One Parquet data file.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use fail::fail_point;
+use iceberg::spec::{
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, PrimitiveType, Schema, Struct,
+};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{LogicalType, Type as PhysicalType};
+use parquet::errors::ParquetError;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+
+use super::Layout;
+use super::metrics::{self, NanCounts};
+use crate::storage::NewFile;
+use crate::{Error, Result};
+
+/// A durable data file. Until a commit of it is attempted, dropping it deletes the file.
+pub struct WrittenFile {
+    /// Its entry for a manifest.
+    pub data_file: DataFile,
+    pub(crate) layout: Arc<Layout>,
+    is_kept: bool,
+}
+
+impl WrittenFile {
+    pub(crate) fn keep(&mut self) {
+        self.is_kept = true;
+    }
+}
+
+impl Drop for WrittenFile {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            self.layout.storage().discard(self.data_file.file_path());
+        }
+    }
+}
+
+pub(super) struct OpenFile {
+    layout: Arc<Layout>,
+    location: String,
+    partition: Struct,
+    writer: ArrowWriter<NewFile>,
+    nans: NanCounts,
+}
+
+impl OpenFile {
+    pub(super) fn create(layout: &Arc<Layout>, partition: &Struct) -> Result<Self> {
+        let location = layout.new_location(&layout.partitioner.folder(partition));
+        let options = ArrowWriterOptions::new()
+            .with_properties(layout.properties.parquet())
+            .with_parquet_schema(layout.parquet_schema.clone())
+            .with_skip_arrow_metadata(true);
+        let file = layout.storage().create(&location)?;
+        let writer =
+            ArrowWriter::try_new_with_options(file, layout.arrow_schema().clone(), options)
+                .map_err(|error| failed(&location, error))?;
+        let (layout, partition) = (layout.clone(), partition.clone());
+        Ok(Self { layout, location, partition, writer, nans: NanCounts::default() })
+    }
+
+    pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.nans.add(batch.schema_ref().fields(), batch.columns(), None);
+        self.writer.write(batch).map_err(|error| failed(&self.location, error))?;
+        let properties = &self.layout.properties;
+        // The size of an open row group is an estimate from above, so only a closed one can
+        // tell that the file is full.
+        let room = properties.target_file_bytes.saturating_sub(self.writer.bytes_written());
+        if self.writer.in_progress_size() >= properties.row_group_bytes.min(room) {
+            self.end_row_group()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_row_group(&mut self) -> Result<()> {
+        self.writer.flush().map_err(|error| failed(&self.location, error))
+    }
+
+    /// Whether the file is within a tenth of its target size.
+    pub(super) fn is_full(&self) -> bool {
+        let target = self.layout.properties.target_file_bytes;
+        self.writer.bytes_written() >= target - target / 10
+    }
+
+    pub(super) fn memory_size(&self) -> usize {
+        self.writer.memory_size()
+    }
+
+    pub(super) fn close(mut self) -> Result<WrittenFile> {
+        let footer = self.writer.finish().map_err(|error| failed(&self.location, error))?;
+        fail_point!("data-file.before-sync", |_| Err(Error::unavailable("storage lost an upload")));
+        let size = self.writer.inner_mut().finish()?;
+        fail_point!("data-file.after-sync");
+
+        let mut builder = DataFileBuilder::default();
+        builder
+            .content(DataContentType::Data)
+            .file_path(self.location)
+            .file_format(DataFileFormat::Parquet)
+            .partition_spec_id(self.layout.spec().spec_id())
+            .partition(self.partition)
+            .record_count(footer.file_metadata().num_rows() as u64)
+            .file_size_in_bytes(size);
+        metrics::describe(&mut builder, &self.layout, &footer, &self.nans);
+        let data_file = builder.build().map_err(Error::invalid)?;
+        Ok(WrittenFile { data_file, layout: self.layout, is_kept: false })
+    }
+}
+
+/// The Parquet schema of a table: Arrow's conversion, and the annotation that UUIDs need.
+pub(super) fn parquet_schema(
+    arrow: &arrow_schema::Schema,
+    schema: &Schema,
+) -> Result<SchemaDescriptor> {
+    let converted = ArrowSchemaConverter::new().schema_root("table").convert(arrow);
+    let root = converted.and_then(|converted| annotate_uuids(&converted.root_schema_ptr(), schema));
+    Ok(SchemaDescriptor::new(root.map_err(Error::invalid)?))
+}
+
+fn annotate_uuids(ty: &TypePtr, schema: &Schema) -> Result<TypePtr, ParquetError> {
+    let info = ty.get_basic_info();
+    if ty.is_group() {
+        let fields = ty.get_fields().iter().map(|field| annotate_uuids(field, schema));
+        let fields = fields.collect::<Result<_, _>>()?;
+        return Ok(Arc::new(Type::GroupType { basic_info: info.clone(), fields }));
+    }
+    let field = schema.field_by_id(info.id());
+    if field.and_then(|field| field.field_type.as_primitive_type()) != Some(&PrimitiveType::Uuid) {
+        return Ok(ty.clone());
+    }
+    let uuid = Type::primitive_type_builder(info.name(), PhysicalType::FIXED_LEN_BYTE_ARRAY)
+        .with_length(16)
+        .with_logical_type(Some(LogicalType::Uuid))
+        .with_repetition(info.repetition())
+        .with_id(Some(info.id()));
+    uuid.build().map(Arc::new)
+}
+
+fn failed(location: &str, error: ParquetError) -> Error {
+    match error {
+        ParquetError::External(cause) => {
+            Error::unavailable(format!("storage cannot write {location}: {cause}"))
+        }
+        other => Error::invalid(format!("cannot encode {location}: {other}")),
+    }
+}

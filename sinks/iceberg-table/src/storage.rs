@@ -1,0 +1,129 @@
+//! The files of tables. Each is written once, under a new name, and is durable when that returns.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use crate::error::blocking;
+use crate::{Error, Result};
+
+/// Reads and writes the files of tables on the local file system.
+#[derive(Clone, Debug, Default)]
+pub struct Storage(());
+
+impl Storage {
+    /// Fails if files at `location` cannot be reached with this storage.
+    pub fn check(&self, location: &str) -> Result<()> {
+        local_path(location).map(drop)
+    }
+
+    /// Reads a whole file.
+    pub async fn read(&self, location: &str) -> Result<Bytes> {
+        let path = local_path(location)?;
+        blocking(move || fs::read(&path).map(Bytes::from).map_err(|e| failed("read", &path, &e)))
+            .await
+    }
+
+    /// Writes a new file.
+    pub async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
+        let (storage, location) = (self.clone(), location.to_owned());
+        blocking(move || {
+            let mut file = storage.create(&location)?;
+            file.write_all(&bytes).map_err(|error| failed("write", &file.path, &error))?;
+            file.finish().map(drop)
+        })
+        .await
+    }
+
+    /// Removes a file that no table refers to. A failure leaves an orphan, which harms nothing.
+    pub fn discard(&self, location: &str) {
+        if let Ok(path) = local_path(location) {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    /// Starts a new file. Blocks.
+    pub(crate) fn create(&self, location: &str) -> Result<NewFile> {
+        let path = local_path(location)?;
+        let file = create_folder(path.parent().unwrap_or(&path))
+            .and_then(|()| File::create_new(&path))
+            .map_err(|error| failed("create", &path, &error))?;
+        Ok(NewFile { writer: BufWriter::with_capacity(64 << 10, file), path, is_finished: false })
+    }
+}
+
+/// A file being written. Dropping it before it is finished removes it.
+pub(crate) struct NewFile {
+    writer: BufWriter<File>,
+    path: PathBuf,
+    is_finished: bool,
+}
+
+impl NewFile {
+    /// Makes the file and its name durable, and returns its size. Blocks.
+    pub(crate) fn finish(&mut self) -> Result<u64> {
+        let mut sync = || {
+            self.writer.flush()?;
+            self.writer.get_ref().sync_all()?;
+            sync_parent(&self.path)?;
+            self.writer.get_ref().metadata()
+        };
+        let size = sync().map_err(|error| failed("write", &self.path, &error))?.len();
+        self.is_finished = true;
+        Ok(size)
+    }
+}
+
+impl Write for NewFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Like other Iceberg writers, this takes a `file:` location literally, with no percent-decoding.
+fn local_path(location: &str) -> Result<PathBuf> {
+    let path = ["file://", "file:"].iter().find_map(|scheme| location.strip_prefix(scheme));
+    match path.unwrap_or(location) {
+        path if path.starts_with('/') => Ok(path.into()),
+        _ => Err(Error::invalid(format!(
+            "cannot use the location {location}: only absolute paths on the local file system \
+             are supported"
+        ))),
+    }
+}
+
+/// Creates a folder and its parents so that their names survive a power cut.
+fn create_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    if let Some(parent) = folder.parent() {
+        create_folder(parent)?;
+    }
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => sync_parent(folder),
+    }
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
+    Error::unavailable(format!("storage cannot {action} {}: {error}", path.display()))
+}

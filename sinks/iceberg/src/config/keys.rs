@@ -1,0 +1,164 @@
+//! The definitions of the sink's settings.
+
+use frazil_api::{Key, Kind};
+
+pub(super) const TABLES: Key = Key::new(
+    "iceberg.tables",
+    Kind::List,
+    "The tables to write, each as `namespace.table`. Every record goes to every table.",
+);
+pub(super) const AUTO_CREATE: Key = Key::new(
+    "iceberg.tables.auto-create-enabled",
+    Kind::Boolean,
+    "Creates a missing table and its namespace from the first record's schema. The default is \
+     false under the Apache sink's class name.",
+)
+.or("true");
+pub(super) const EVOLVE_SCHEMA: Key = Key::new(
+    "iceberg.tables.evolve-schema-enabled",
+    Kind::Boolean,
+    "Adds and widens columns, and makes them optional, as records require. When false, fields \
+     without a column are left out, with a warning in the log. The default is false under the \
+     Apache sink's class name.",
+)
+.or("true");
+pub(super) const AUTO_CREATE_PROPS: Key = Key::new(
+    "iceberg.tables.auto-create-props.<property>",
+    Kind::String,
+    "A property of created tables. `format-version` may be 1, 2 (the default) or 3.",
+);
+pub(super) const WRITE_PROPS: Key = Key::new(
+    "iceberg.tables.write-props.<property>",
+    Kind::String,
+    "Takes the place of a table's own `write.*` property for this connector's files.",
+);
+pub(super) const COMMIT_INTERVAL: Key = Key::new(
+    "iceberg.control.commit.interval-ms",
+    Kind::Number,
+    "The time between commits. The default is 300000 under the Apache sink's class name.",
+)
+.or("60000");
+
+/// An option for all tables, and its form for one table.
+pub(super) struct TableOption {
+    pub default: Key,
+    pub specific: Key,
+}
+
+macro_rules! table_option {
+    ($name:literal, $kind:expr, $doc:literal) => {
+        TableOption {
+            default: Key::new(concat!("iceberg.tables.default-", $name), $kind, $doc),
+            specific: Key::new(
+                concat!("iceberg.table.<table>.", $name),
+                $kind,
+                "The same for one table. `<table>` may hold `*`; the most specific match wins.",
+            ),
+        }
+    };
+}
+
+pub(super) const PARTITION_BY: TableOption = table_option!(
+    "partition-by",
+    Kind::List,
+    "The partitioning of a created table: any of `col`, `year(col)`, `month(col)`, `day(col)`, \
+     `hour(col)`, `bucket(col, n)` and `truncate(col, n)`. A nested column is `a.b`."
+);
+pub(super) const ID_COLUMNS: TableOption = table_option!(
+    "id-columns",
+    Kind::List,
+    "The identifier fields of a created table. They become required columns."
+);
+pub(super) const COMMIT_BRANCH: TableOption = table_option!(
+    "commit-branch",
+    Kind::String,
+    "The branch to commit to, if not `main`. A missing branch starts from `main`."
+);
+
+pub(super) const CATALOG_NAME: Key =
+    Key::new("iceberg.catalog", Kind::String, "The catalog's name in a JDBC database.")
+        .or("iceberg");
+pub(super) const CATALOG_TYPE: Key = Key::new(
+    "iceberg.catalog.type",
+    Kind::String,
+    "`rest` or `jdbc`. With no `iceberg.catalog.*` key at all, the connector uses the embedded \
+     catalog: `catalog.db` and `warehouse` in the worker's data folder.",
+);
+pub(super) const CATALOG_IMPL: Key = Key::new(
+    "iceberg.catalog.catalog-impl",
+    Kind::String,
+    "In place of the type, the Java class of the REST or JDBC catalog.",
+);
+pub(super) const CATALOG_URI: Key = Key::new(
+    "iceberg.catalog.uri",
+    Kind::String,
+    "The URL of a REST catalog, or `jdbc:sqlite:` and the path of a database file.",
+);
+pub(super) const CATALOG_WAREHOUSE: Key = Key::new(
+    "iceberg.catalog.warehouse",
+    Kind::String,
+    "For `jdbc`, the folder of new tables, such as `file:///var/lake`. For `rest`, the warehouse \
+     to ask the catalog for.",
+);
+pub(super) const CATALOG_PREFIX: Key = Key::new(
+    "iceberg.catalog.prefix",
+    Kind::String,
+    "The path prefix of a REST catalog that does not announce one.",
+);
+
+/// Every setting that has an effect.
+pub(crate) const KEYS: &[Key] = &[
+    TABLES,
+    AUTO_CREATE,
+    EVOLVE_SCHEMA,
+    AUTO_CREATE_PROPS,
+    WRITE_PROPS,
+    PARTITION_BY.default,
+    PARTITION_BY.specific,
+    ID_COLUMNS.default,
+    ID_COLUMNS.specific,
+    COMMIT_BRANCH.default,
+    COMMIT_BRANCH.specific,
+    COMMIT_INTERVAL,
+    CATALOG_NAME,
+    CATALOG_TYPE,
+    CATALOG_IMPL,
+    CATALOG_URI,
+    CATALOG_WAREHOUSE,
+    CATALOG_PREFIX,
+];
+
+const fn foreign(name: &'static str) -> Key {
+    Key::new(name, Kind::String, "")
+}
+
+/// Settings of the Apache sink that have no job here.
+pub(super) const IGNORED: &[Key] = &[
+    foreign("iceberg.catalog.io-impl"),
+    foreign("iceberg.catalog.jdbc.<property>"),
+    foreign("iceberg.connect.group-id"),
+    foreign("iceberg.control.commit.max-consecutive-failures"),
+    foreign("iceberg.control.commit.threads"),
+    foreign("iceberg.control.commit.timeout-ms"),
+    foreign("iceberg.control.group-id-prefix"),
+    foreign("iceberg.control.topic"),
+    foreign("iceberg.coordinator-executor-keep-alive-timeout-ms"),
+    foreign("iceberg.coordinator.transactional.prefix"),
+    foreign("iceberg.hadoop-conf-dir"),
+    foreign("iceberg.hadoop.<property>"),
+    foreign("iceberg.kafka.<property>"),
+];
+
+/// Settings of other sinks that would change the result, and that we do not implement.
+pub(super) const UNSUPPORTED: &[Key] = &[
+    foreign("iceberg.catalog.credential"),
+    foreign("iceberg.catalog.s3.<property>"),
+    foreign("iceberg.catalog.token"),
+    foreign("iceberg.table.<table>.route-regex"),
+    foreign("iceberg.tables.cdc-field"),
+    foreign("iceberg.tables.dynamic-enabled"),
+    foreign("iceberg.tables.route-field"),
+    foreign("iceberg.tables.schema-case-insensitive"),
+    foreign("iceberg.tables.schema-force-optional"),
+    foreign("iceberg.tables.upsert-mode-enabled"),
+];

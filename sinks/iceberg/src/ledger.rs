@@ -1,0 +1,118 @@
+//! The connector's durable list of the tables it has written, and of an operator's last order.
+
+use std::collections::BTreeMap;
+
+use fail::fail_point;
+use frazil_api::{Error, Offsets, Partition, Result, StateStore, TopicIds};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::TableConfig;
+
+const KEY: &str = "iceberg-tables";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    v: u32,
+    pub tables: Vec<KnownTable>,
+    pub change: Option<OffsetChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KnownTable {
+    name: String,
+    branch: String,
+    uuid: Uuid,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct OffsetChange {
+    pub epoch: u64,
+    /// Whether some table may not have adopted it yet.
+    pub is_pending: bool,
+    pub topic_ids: TopicIds,
+    starts: BTreeMap<String, BTreeMap<i32, i64>>,
+}
+
+impl Ledger {
+    pub(crate) async fn load(store: &dyn StateStore) -> Result<Self> {
+        match store.load(KEY).await? {
+            Some(text) => {
+                parse_versioned(&text, VERSION).map_err(|e| e.context("the known tables"))
+            }
+            None => Ok(Self { v: VERSION, tables: Vec::new(), change: None }),
+        }
+    }
+
+    pub(crate) async fn save(&self, store: &dyn StateStore) -> Result<()> {
+        let text = serde_json::to_string(self).expect("maps with simple keys serialize");
+        fail_point!("known-tables.before-save");
+        store.save(KEY, text).await?;
+        fail_point!("known-tables.after-save");
+        Ok(())
+    }
+
+    pub(crate) fn uuid(&self, table: &TableConfig) -> Option<Uuid> {
+        let name = table.name.to_string();
+        let known =
+            self.tables.iter().find(|known| known.name == name && known.branch == table.branch);
+        known.map(|known| known.uuid)
+    }
+}
+
+impl KnownTable {
+    pub(crate) fn new(table: &TableConfig, uuid: Uuid) -> Self {
+        Self { name: table.name.to_string(), branch: table.branch.clone(), uuid }
+    }
+}
+
+impl OffsetChange {
+    pub(crate) fn new(epoch: u64, offsets: &Offsets, topic_ids: &TopicIds) -> Self {
+        let mut starts = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (partition, &offset) in offsets {
+            starts.entry(partition.topic.to_string()).or_default().insert(partition.index, offset);
+        }
+        Self { epoch, is_pending: true, topic_ids: topic_ids.clone(), starts }
+    }
+
+    pub(crate) fn starts(&self) -> Offsets {
+        let by_topic = self.starts.iter().flat_map(|(topic, starts)| {
+            starts
+                .iter()
+                .map(move |(&index, &offset)| (Partition::new(topic.as_str(), index), offset))
+        });
+        by_topic.collect()
+    }
+}
+
+/// Reads JSON whose `v` says which version of its format it is in.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        v: u32,
+    }
+    let damaged = |error| Error::fatal(format!("damaged, and must be restored: {error}"));
+    let Version { v } = serde_json::from_str(text).map_err(damaged)?;
+    if v > newest {
+        return Err(Error::fatal(format!(
+            "written in format {v} by a newer Frazil; upgrade this one"
+        )));
+    }
+    serde_json::from_str(text).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_written_unchanged() {
+        let sample = r#"{"v":1,"tables":[{"name":"a.b","branch":"main","uuid":"00000000-0000-4000-8000-000000000001"}],"change":{"epoch":1,"is-pending":false,"topic-ids":{"t":"A"},"starts":{"t":{"3":40}}}}"#;
+        let ledger: Ledger = parse_versioned(sample, VERSION).unwrap();
+        assert_eq!(ledger.change.as_ref().unwrap().starts(), [(Partition::new("t", 3), 40)].into());
+        assert_eq!(serde_json::to_string(&ledger).unwrap(), sample);
+    }
+}

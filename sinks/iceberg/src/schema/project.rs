@@ -1,0 +1,240 @@
+//! Puts a batch's columns where the table has them, by name, and finds the rows that do not fit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, ListArray, MapArray, RecordBatch, StringArray, StructArray, UInt32Array,
+    make_array, new_null_array,
+};
+use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
+use frazil_iceberg_table::data::arrow_type;
+use iceberg::spec::{NestedField, PrimitiveType, Schema, StructType, Type};
+
+use super::convert::{Conversion, conversion};
+use super::evolve::map_members;
+
+/// By row, why it cannot be stored.
+pub(crate) type Misfits = BTreeMap<usize, Arc<str>>;
+
+/// The way from one batch schema to one table schema, worked out once.
+pub(crate) struct Projection {
+    root: Members,
+    /// The batch's fields that the table has no column for.
+    pub left_out: Vec<String>,
+}
+
+struct Members {
+    fields: Fields,
+    sources: Vec<Source>,
+}
+
+enum Source {
+    Field(usize, Column),
+    Null,
+    /// The column's write default, as one row.
+    Default(ArrayRef),
+}
+
+struct Column {
+    shape: Shape,
+    /// Why a null does not fit, for a required column.
+    if_null: Option<Arc<str>>,
+}
+
+enum Shape {
+    Value { convert: Conversion, if_inexact: Arc<str> },
+    Struct(Members),
+    List(FieldRef, Box<Column>),
+    Map(FieldRef, Members),
+}
+
+impl Projection {
+    /// Fails if no row with these fields could be stored.
+    pub(crate) fn new(fields: &Fields, schema: &Schema) -> Result<Self, String> {
+        let mut planner = Planner { schema, left_out: Vec::new() };
+        let root = planner.members(fields, schema.as_struct(), "")?;
+        Ok(Self { root, left_out: planner.left_out })
+    }
+
+    /// All rows in the table's schema. The misfits hold nonsense and must be filtered out.
+    pub(crate) fn apply(&self, batch: &RecordBatch) -> Result<(RecordBatch, Misfits), ArrowError> {
+        let (rows, misfits) = self.root.apply(&batch.clone().into())?;
+        Ok((rows.into(), misfits))
+    }
+}
+
+struct Planner<'a> {
+    schema: &'a Schema,
+    left_out: Vec<String>,
+}
+
+impl Planner<'_> {
+    fn members(
+        &mut self,
+        fields: &Fields,
+        columns: &StructType,
+        path: &str,
+    ) -> Result<Members, String> {
+        let unknown = fields.iter().filter(|field| columns.field_by_name(field.name()).is_none());
+        self.left_out.extend(unknown.map(|field| format!("{path}{}", field.name())));
+        let sources = columns.fields().iter().map(|column| match fields.find(&column.name) {
+            Some((position, field)) => Ok(Source::Field(position, self.column(field, column)?)),
+            None => self.absent(column),
+        });
+        let sources = sources.collect::<Result<_, _>>()?;
+        Ok(Members { fields: children(&columns.clone().into())?, sources })
+    }
+
+    fn absent(&self, column: &NestedField) -> Result<Source, String> {
+        let name = self.name(column);
+        match &column.write_default {
+            Some(_) => default_row(column).map(Source::Default).ok_or_else(|| {
+                format!("field {name} is missing, and its default is not supported")
+            }),
+            None if column.required => Err(format!("field {name} is missing, but required")),
+            None => Ok(Source::Null),
+        }
+    }
+
+    fn column(&mut self, field: &Field, column: &NestedField) -> Result<Column, String> {
+        let (name, ty) = (self.name(column), &*column.field_type);
+        let mismatch = || format!("field {name} is {}, but its column is {ty}", field.data_type());
+        let shape = match (field.data_type(), ty) {
+            (DataType::Struct(fields), Type::Struct(columns)) => {
+                Shape::Struct(self.members(fields, columns, &format!("{name}."))?)
+            }
+            (DataType::List(item), Type::List(list)) => Shape::List(
+                children(ty)?[0].clone(),
+                self.column(item, &list.element_field)?.into(),
+            ),
+            (DataType::Map(entry, _), Type::Map(map)) => {
+                let (key, value) = map_members(entry)?;
+                let sources = vec![
+                    Source::Field(0, self.column(key, &map.key_field)?),
+                    Source::Field(1, self.column(value, &map.value_field)?),
+                ];
+                let entry = children(ty)?[0].clone();
+                let (key, value) = map_members(&entry)?;
+                let fields = vec![key.clone(), value.clone()].into();
+                Shape::Map(entry, Members { fields, sources })
+            }
+            (_, Type::Primitive(primitive)) => {
+                let to = arrow_type(ty).map_err(|error| error.to_string())?;
+                Shape::Value {
+                    convert: conversion(field, primitive, &to).ok_or_else(mismatch)?,
+                    if_inexact: format!("field {name}: the value does not fit {ty} exactly").into(),
+                }
+            }
+            _ => return Err(mismatch()),
+        };
+        let if_null = column.required.then(|| format!("field {name} is null, but required").into());
+        Ok(Column { shape, if_null })
+    }
+
+    fn name(&self, column: &NestedField) -> String {
+        self.schema.name_by_field_id(column.id).unwrap_or(&column.name).to_owned()
+    }
+}
+
+/// The Arrow fields directly inside a nested type.
+fn children(ty: &Type) -> Result<Fields, String> {
+    Ok(match arrow_type(ty).map_err(|error| error.to_string())? {
+        DataType::Struct(fields) => fields,
+        DataType::List(only) | DataType::Map(only, _) => vec![only].into(),
+        _ => Fields::empty(),
+    })
+}
+
+fn default_row(column: &NestedField) -> Option<ArrayRef> {
+    let ty = &*column.field_type;
+    if let PrimitiveType::Binary | PrimitiveType::Fixed(_) = ty.as_primitive_type()? {
+        return None;
+    }
+    let json = column.write_default.clone()?.try_into_json(ty).ok()?;
+    let text = StringArray::from(vec![json.as_str().map_or_else(|| json.to_string(), Into::into)]);
+    arrow_cast::cast(&text, &arrow_type(ty).ok()?).ok().filter(|row| row.is_valid(0))
+}
+
+impl Members {
+    fn apply(&self, input: &StructArray) -> Result<(StructArray, Misfits), ArrowError> {
+        let mut misfits = Misfits::new();
+        let mut columns = Vec::with_capacity(self.sources.len());
+        for (source, field) in self.sources.iter().zip(&self.fields) {
+            columns.push(match source {
+                Source::Null => new_null_array(field.data_type(), input.len()),
+                Source::Default(row) => {
+                    arrow_select::take::take(row, &UInt32Array::from_value(0, input.len()), None)?
+                }
+                Source::Field(position, column) => {
+                    let (array, found) = column.apply(input.column(*position))?;
+                    // Under a null struct there are only fillers.
+                    for (row, why) in found.into_iter().filter(|(row, _)| input.is_valid(*row)) {
+                        misfits.entry(row).or_insert(why);
+                    }
+                    array
+                }
+            });
+        }
+        let (fields, nulls) = (self.fields.clone(), input.nulls().cloned());
+        Ok((StructArray::try_new_with_length(fields, columns, nulls, input.len())?, misfits))
+    }
+}
+
+impl Column {
+    fn apply(&self, input: &ArrayRef) -> Result<(ArrayRef, Misfits), ArrowError> {
+        let nulls = input.nulls().cloned();
+        let (output, mut misfits): (ArrayRef, Misfits) = match &self.shape {
+            Shape::Value { convert, if_inexact } => {
+                let output = convert(input)?;
+                let mut misfits = Misfits::new();
+                if output.null_count() > input.null_count() {
+                    let lost = null_rows(output.nulls()).filter(|&row| input.is_valid(row));
+                    misfits.extend(lost.map(|row| (row, if_inexact.clone())));
+                }
+                (output, misfits)
+            }
+            Shape::Struct(members) => {
+                let (output, misfits) = members.apply(input.as_struct())?;
+                (Arc::new(output), misfits)
+            }
+            Shape::List(field, item) => {
+                let offsets = input.as_list::<i32>().offsets();
+                let (items, misfits) = item.apply(input.as_list::<i32>().values())?;
+                let output = ListArray::try_new(field.clone(), offsets.clone(), items, nulls)?;
+                (Arc::new(output), owners(misfits, offsets, input))
+            }
+            Shape::Map(field, members) => {
+                let offsets = input.as_map().offsets();
+                let (entries, misfits) = members.apply(input.as_map().entries())?;
+                let output =
+                    MapArray::try_new(field.clone(), offsets.clone(), entries, nulls, false)?;
+                (Arc::new(output), owners(misfits, offsets, input))
+            }
+        };
+        match &self.if_null {
+            Some(why) if output.null_count() > 0 => {
+                misfits.extend(null_rows(input.nulls()).map(|row| (row, why.clone())));
+                // Arrow takes no nulls in a required column, not even in rows about to go.
+                Ok((make_array(output.to_data().into_builder().nulls(None).build()?), misfits))
+            }
+            _ => Ok((output, misfits)),
+        }
+    }
+}
+
+fn null_rows(nulls: Option<&NullBuffer>) -> impl Iterator<Item = usize> {
+    let validity = nulls.into_iter().flatten().enumerate();
+    validity.filter(|(_, is_valid)| !is_valid).map(|(row, _)| row)
+}
+
+/// From the items that do not fit to the lists that hold them.
+fn owners(items: Misfits, offsets: &OffsetBuffer<i32>, lists: &ArrayRef) -> Misfits {
+    let rows = items.into_iter().filter_map(|(item, why)| {
+        let row = offsets.partition_point(|&start| start as usize <= item).checked_sub(1)?;
+        (row < lists.len() && lists.is_valid(row)).then_some((row, why))
+    });
+    rows.collect()
+}

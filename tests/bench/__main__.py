@@ -1,0 +1,102 @@
+"""Preloads a topic for each workload, lets each system drain it in turn, and prints the medians."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench import floor, frazil, report
+from bench.measure import Figures
+from bench.topic import WORKLOADS, Topic, preload, release_binary
+from stack.kafka import Broker
+from stack.registry import Registry
+
+# Each is given the loaded topic, an empty folder and the number of tasks.
+SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
+    "frazil": frazil.run,
+    "floor": floor.run,
+}
+
+# Unlike in the tests, the broker works hard for minutes, so it gets the optimising compiler.
+BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")
+
+
+def main() -> None:
+    options = parse_options()
+    if not options.no_build:
+        subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
+    os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
+
+    results = {workload: run_workload(workload, options) for workload in options.workload}
+    if options.json:
+        print(json.dumps(results))
+    else:
+        print(report.as_text(results, options.records, options.runs, options.tasks))
+
+
+def run_workload(workload: str, options: argparse.Namespace) -> dict[str, Figures]:
+    runs: dict[str, list[Figures]] = {system: [] for system in options.systems}
+    # The system's folder for temporary files may be in memory, where writing costs less.
+    cache = Path(os.environ["FRAZIL_CACHE"]).absolute()
+    with (
+        TemporaryDirectory(prefix="bench-", dir=cache) as scratch,
+        Broker(Path(scratch, "kafka"), BROKER_JVM) as broker,
+        Registry() as registry,
+    ):
+        progress(f"{workload}: loading {options.records:,} records")
+        topic = preload(broker.await_ready(), registry.url, workload, options.records)
+        progress(f"{workload}: loaded, {topic.bytes / topic.records:.1f} bytes a record")
+        for number in range(1, options.runs + 1):
+            for system in runs:
+                # No run should compete with the write-back of what came before it.
+                os.sync()
+                with TemporaryDirectory(dir=scratch) as folder:
+                    figures = SYSTEMS[system](topic, Path(folder), options.tasks)
+                runs[system].append(figures)
+                progress(f"{workload}: {system}, run {number}: {report.as_line(figures)}")
+    return report.summarise(runs)
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
+    for flag, known in [("--workload", list(WORKLOADS)), ("--systems", list(SYSTEMS))]:
+        everything = ",".join(known)
+        parser.add_argument(
+            flag, type=names_among(known), default=everything, help=f"any of {everything} (all)"
+        )
+    parser.add_argument("--records", type=count, default=20_000_000, help="per topic (20,000,000)")
+    parser.add_argument("--runs", type=count, default=3, help="per system (3)")
+    parser.add_argument("--tasks", type=count, default=2, help="the connector's tasks.max (2)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--no-build", action="store_true", help="use the binaries as they are")
+    return parser.parse_args()
+
+
+def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return names
+
+    return parse
+
+
+def count(text: str) -> int:
+    value = int(text.replace(",", ""))
+    if value < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return value
+
+
+if __name__ == "__main__":
+    main()

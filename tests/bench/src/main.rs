@@ -1,0 +1,87 @@
+//! The native parts of the benchmark: the load generator and the floor.
+//!
+//! It uses none of Frazil's crates, so that a change to the product cannot move its yardstick.
+
+mod avro;
+mod fetch;
+mod floor;
+mod load;
+mod workload;
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser};
+
+use crate::workload::Workload;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The load generator and floor of Frazil's benchmark.
+#[derive(Parser)]
+#[command(name = "frazil-bench")]
+enum Command {
+    /// Prints a workload's Avro schema.
+    Schema {
+        #[arg(long, value_enum)]
+        workload: Workload,
+    },
+    /// Fills an existing topic, and prints the records and bytes sent as JSON.
+    Load {
+        #[command(flatten)]
+        topic: Topic,
+        /// The id that the registry gave the workload's schema.
+        #[arg(long)]
+        schema_id: u32,
+        /// The same seed and record count give the same records.
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Turns a loaded topic into Parquet that goes nowhere, and prints its rows and bytes as JSON.
+    Floor {
+        #[command(flatten)]
+        topic: Topic,
+    },
+}
+
+/// Where a topic is, and what it holds once it is loaded.
+#[derive(Args)]
+struct Topic {
+    #[arg(long)]
+    bootstrap_servers: String,
+    #[arg(long = "topic")]
+    name: String,
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: i32,
+    #[arg(long, value_enum)]
+    workload: Workload,
+    #[arg(long)]
+    records: usize,
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Schema { workload } => print!("{}", workload.schema()),
+        Command::Load { topic, schema_id, seed } => {
+            let bytes = load::run(&topic, schema_id, seed)?;
+            println!(r#"{{"records": {}, "bytes": {bytes}}}"#, topic.records);
+        }
+        Command::Floor { topic } => {
+            let floor::Written { rows, bytes } = floor::run(&topic)?;
+            println!(r#"{{"rows": {rows}, "bytes": {bytes}}}"#);
+        }
+    }
+    Ok(())
+}
