@@ -18,6 +18,7 @@ from typing import Any
 import pytest
 import requests
 from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot
 
 from schemas import EVENT, TAGGED_EVENT, event, tagged_event
 from stack.catalogs import Catalog
@@ -275,7 +276,7 @@ class Scenario:
             "unexpected": sorted(found.keys() - self.expected_ids),
         }
         assert faults == {"lost": [], "doubled": [], "unexpected": []}
-        _assert_offsets_never_fall([stored_offsets(s, self.name) for s in history(table, branch)])
+        _assert_offsets_cover_the_rows(history(table, branch), self.name)
         return table
 
     def prove_recovery(self, name: str | None = None) -> Table:
@@ -310,8 +311,15 @@ class Scenario:
                 assert status.get("connector", {}).get("state") != "FAILED", status["connector"]
 
 
-def _assert_offsets_never_fall(commits: Sequence[Mapping[tuple[str, int], int]]) -> None:
-    # Snapshots by other engines store none.
-    for earlier, later in itertools.pairwise(filter(None, commits)):
-        fallen = {source for source, offset in earlier.items() if later.get(source, -1) < offset}
-        assert not fallen, f"stored offsets went from {earlier} to {later}"
+def _assert_offsets_cover_the_rows(snapshots: Sequence[Snapshot], connector: str) -> None:
+    """Offsets never fall, and no snapshot adds more rows than its offsets advance.
+
+    Rows beyond the stored offsets would be doubled by a crash, whether or not one has happened.
+    """
+    before: dict[tuple[str, int], int] = {}
+    for snapshot in snapshots:
+        if after := stored_offsets(snapshot, connector):
+            assert all(after.get(key, -1) >= offset for key, offset in before.items()), after
+            added = int(snapshot.summary["added-records"] or 0)
+            assert added <= sum(after.values()) - sum(before.values()), (added, before, after)
+            before = after

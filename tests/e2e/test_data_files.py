@@ -112,7 +112,13 @@ MEASURE = record(
 
 
 def measure(number, **fields):
-    ordinary = {"amount": Decimal(number % 7 - 3), "ratio": 0.5, "label": "é" * 200, "level": 1}
+    # PyArrow misses a NaN in a row group whose other values are all equal, whoever wrote it.
+    ordinary = {
+        "amount": Decimal(number % 7 - 3),
+        "ratio": number / 2,
+        "label": "é" * 200,
+        "level": 1,
+    }
     return {"id": number, **ordinary, "padding": random.Random(number).randbytes(100), **fields}
 
 
@@ -143,6 +149,8 @@ def test_bounds_and_counts_cover_every_row_group(scenario):
         for name, value in extremes.items():
             assert ids_where(table, EqualTo(name, value)) == [number], name
     assert ids_where(table, IsNaN("ratio")) == ids_where(table, IsNull("level")) == [0]
+    (with_nan,) = table.scan(row_filter=IsNaN("ratio")).plan_files()
+    assert with_nan.file.nan_value_counts[table.schema().find_field("ratio").field_id] == 1
 
 
 def assert_metrics_hold(file, field):

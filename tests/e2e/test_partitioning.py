@@ -50,7 +50,7 @@ ROWS = [
 
 # How each transform is written in a config and in metadata, and the columns that it applies to.
 TRANSFORMS = {
-    "identity": ("{}", list(COLUMNS)),
+    "identity": ("{}", [column for column in COLUMNS if column != "ref"]),
     "bucket[8]": ("bucket({}, 8)", list(COLUMNS)),
     "truncate[3]": ("truncate({}, 3)", ["small", "big", "price", "text", "blob"]),
     "year": ("year({})", ["born", "at", "wall"]),
@@ -90,8 +90,7 @@ def assert_files_hold_their_partitions(table, rows):
                 value = rows[number][source.name]
                 internal = None if value is None else literal(value).to(source.field_type).value
                 expected = field.transform.transform(source.field_type)(internal)
-                stored = file.partition[position]
-                assert (stored.bytes if isinstance(stored, UUID) else stored) == expected, field
+                assert file.partition[position] == expected, field
 
 
 @on_both_catalogs
@@ -108,15 +107,14 @@ def test_a_transform_agrees_with_pyiceberg_on_every_type(scenario, transform):
     table = scenario.table()
     assert spec_of(table) == [(transform, column) for column in columns]
     assert_files_hold_their_partitions(table, ROWS)
-    # PyIceberg finds no file by a UUID identity partition, whoever wrote the manifest.
-    for column in (c for c in columns if (transform, c) != ("identity", "ref")):
+    for column in columns:
         for row in ROWS:
             assert_filter_finds(table, column, row)
 
 
 def test_java_reads_identity_partitions_from_the_manifest(scenario):
     # Iceberg Java 1.12 cannot read a manifest with a `fixed` partition value, PyIceberg's included.
-    columns = [column for column in COLUMNS if column != "tag"]
+    columns = [column for column in TRANSFORMS["identity"][1] if column != "tag"]
     scenario.create_topic()
     scenario.producer.send(scenario.topic, SCHEMA, ROWS)
     scenario.start({"iceberg.tables.default-partition-by": ",".join(columns)})
@@ -127,6 +125,32 @@ def test_java_reads_identity_partitions_from_the_manifest(scenario):
     assert sorted(rows, key=lambda row: row["id"]) == ROWS
     for file in live_files(table):
         assert local_path(file.file_path).resolve().is_relative_to(local_path(table.location()))
+
+
+def test_a_plain_uuid_partition_is_refused_with_the_alternative(scenario):
+    scenario.create_topic()
+    scenario.producer.send(scenario.topic, SCHEMA, ROWS)
+
+    trace = scenario.start({"iceberg.tables.default-partition-by": "ref"}).await_failure()
+
+    assert "bucket" in trace
+    assert scenario.catalog.find(scenario.table_name) is None
+
+
+def test_extreme_partition_values_are_stored(scenario):
+    extremes = [
+        {"id": 0, "at": -(2**63), "born": -(2**31)},
+        {"id": 1, "at": 2**63 - 1, "born": 2**31 - 1},
+    ]
+    schema = record("Far", id="long", at=COLUMNS["at"][0], born=COLUMNS["born"][0])
+    scenario.create_topic()
+    scenario.producer.send(scenario.topic, schema, extremes)
+
+    scenario.start({"iceberg.tables.default-partition-by": "at, hour(at), born, year(born)"})
+
+    files = live_files(scenario.await_table(2))
+    stored = sorted((file.partition[0], file.partition[2]) for file in files)
+    assert stored == [(row["at"], row["born"]) for row in extremes]
 
 
 def test_an_existing_tables_own_spec_is_used(scenario):

@@ -118,6 +118,7 @@ pub trait Reader: Send {
 pub struct Fetch<'a> {
     /// The records, one list for each topic.
     pub records: Vec<Records<'a>>,
-    /// Partitions that, after these records, have none left before the given offset.
+    /// Partitions that, after these records, have none left before the given offset. This lets
+    /// positions pass offsets that hold no record. It never moves one back.
     pub ends: Offsets,
 }

@@ -129,7 +129,13 @@ impl Running {
         for records in &fetch.records {
             self.take(records)?;
         }
-        self.task.positions.extend(fetch.ends);
+        for (partition, end) in fetch.ends {
+            // More records may have followed within the same fetch.
+            self.task
+                .positions
+                .entry(partition)
+                .and_modify(|position| *position = end.max(*position));
+        }
         Ok(())
     }
 

@@ -25,15 +25,18 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn conflict(message: impl fmt::Display) -> Self {
+    /// Makes an [`ErrorKind::Conflict`] error.
+    pub fn conflict(message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::Conflict, message: message.to_string() }
     }
 
-    pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
+    /// Makes an [`ErrorKind::Unavailable`] error.
+    pub fn unavailable(message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::Unavailable, message: message.to_string() }
     }
 
-    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+    /// Makes an [`ErrorKind::Invalid`] error.
+    pub fn invalid(message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::Invalid, message: message.to_string() }
     }
 }

@@ -26,9 +26,11 @@ pub(crate) fn describe_topics<C: ClientContext>(
     client: &Client<C>,
     names: &BTreeSet<String>,
 ) -> Result<Described, String> {
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
+    let Some(first) = names.first() else { return Ok(Vec::new()) };
+    // Any broker can answer, but librdkafka would wait for a controller, which not all clusters name.
+    let metadata = client.fetch_metadata(Some(first), TIMEOUT).map_err(|e| e.to_string())?;
+    let brokers = metadata.brokers().iter().map(|broker| broker.id());
+    let broker = brokers.max_by_key(|&id| id == metadata.orig_broker_id());
     let names: Vec<CString> = names.iter().map(|name| c_string(name)).collect::<Result<_, _>>()?;
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the collection copies the names, and the request copies the collection. The
@@ -37,7 +39,7 @@ pub(crate) fn describe_topics<C: ClientContext>(
         let topics =
             rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), names.len());
         let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy).ok_or("no topics")?;
-        let event = request(client, |options, queue| {
+        let event = request(client, broker, |options, queue| {
             rd::rd_kafka_DescribeTopics(client.native_ptr(), topics.pointer, options, queue);
         })
         .map_err(|code| code.to_string())?;
@@ -57,7 +59,7 @@ pub(crate) fn group_clients<C: ClientContext>(
     // SAFETY: the request copies the name. The descriptions belong to `event`, which outlives the
     // reading of them, and members are asked for below their count.
     unsafe {
-        let answer = request(client, |options, queue| {
+        let answer = request(client, None, |options, queue| {
             let names = &mut group.as_ptr();
             rd::rd_kafka_DescribeConsumerGroups(client.native_ptr(), names, 1, options, queue);
         });
@@ -90,6 +92,7 @@ fn unless_outage(code: RDKafkaErrorCode) -> Result<Vec<String>, String> {
 /// Calls `send` with live options and a live queue, and waits for the answer.
 fn request<C: ClientContext>(
     client: &Client<C>,
+    broker: Option<i32>,
     send: impl FnOnce(*const rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
 ) -> Result<Owned<rd::rd_kafka_event_t>, RDKafkaErrorCode> {
     let timeout_ms = TIMEOUT.as_millis() as i32;
@@ -106,6 +109,9 @@ fn request<C: ClientContext>(
             ptr::null_mut(),
             0,
         );
+        if let Some(broker) = broker {
+            rd::rd_kafka_AdminOptions_set_broker(options.pointer, broker, ptr::null_mut(), 0);
+        }
         let queue = rd::rd_kafka_queue_new(client.native_ptr());
         let queue = Owned::new(queue, rd::rd_kafka_queue_destroy).ok_or(failed)?;
         send(options.pointer, queue.pointer);

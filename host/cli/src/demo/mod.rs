@@ -45,17 +45,10 @@ pub(crate) async fn run(args: DemoArgs, plugins: Plugins) -> Result<(), Failure>
     let connector = NewConnector { name: CONNECTOR.into(), config, paused: false };
     let mut server = Server::start(plugins, options, &args.listen, vec![connector]).await?;
 
-    let shop = Shop::open(&kafka.bootstrap_servers())?;
-    for step in 0..STEPS {
-        let version = if step < STEPS / 2 { Version::First } else { Version::WithCoupon };
-        if step == STEPS / 2 {
-            println!("The producer adds the field `coupon`. Nothing is restarted.");
-        }
-        let ids = step * ORDERS / STEPS..(step + 1) * ORDERS / STEPS;
-        shop.sell(ids.clone(), version)?;
-        commit_through(&server.worker, ids.end).await?;
-        let bar = format!("{:<20}", "#".repeat((20 * ids.end / ORDERS) as usize));
-        println!("[{bar}] {:>5} of {ORDERS} orders committed", ids.end);
+    let worker = server.worker.clone();
+    tokio::select! {
+        sold = sell_and_commit(kafka.bootstrap_servers(), &worker) => sold?,
+        () = server.interrupted() => return server.stop(PATIENCE).await,
     }
     report::print(&data_dir).await?;
 
@@ -71,6 +64,22 @@ pub(crate) async fn run(args: DemoArgs, plugins: Plugins) -> Result<(), Failure>
         server.interrupted().await;
     }
     server.stop(PATIENCE).await
+}
+
+async fn sell_and_commit(brokers: String, worker: &Worker) -> Result<(), Failure> {
+    let shop = Shop::open(&brokers)?;
+    for step in 0..STEPS {
+        let version = if step < STEPS / 2 { Version::First } else { Version::WithCoupon };
+        if step == STEPS / 2 {
+            println!("The producer adds the field `coupon`. Nothing is restarted.");
+        }
+        let ids = step * ORDERS / STEPS..(step + 1) * ORDERS / STEPS;
+        shop.sell(ids.clone(), version)?;
+        commit_through(worker, ids.end).await?;
+        let bar = format!("{:<20}", "#".repeat((20 * ids.end / ORDERS) as usize));
+        println!("[{bar}] {:>5} of {ORDERS} orders committed", ids.end);
+    }
+    Ok(())
 }
 
 /// The demo's broker starts empty each time, which no table of an earlier run would match.

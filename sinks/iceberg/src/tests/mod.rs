@@ -1,1 +1,185 @@
+//! The commit protocol on a real SQLite catalog, with the interleavings that are hard to provoke
+//! from outside.
 
+mod protocol;
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use frazil_api::{Batch, MemoryBudget, MemoryState, Record, RecordsBuilder};
+use frazil_iceberg_table::{NewTable, Table};
+use futures::TryStreamExt;
+use iceberg::io::FileIO;
+use iceberg::spec::{SnapshotReference, SnapshotRetention};
+use iceberg::table::StaticTable;
+use iceberg::{TableIdent, TableRequirement, TableUpdate};
+use parking_lot::Mutex;
+use tokio::runtime::Runtime;
+
+use super::*;
+
+/// What becomes of the next commit.
+enum Fate {
+    /// It lands, but the answer is lost.
+    LoseReply,
+    /// It fails for now, and lands just before the commit after it.
+    Delay,
+    /// It fails and never lands.
+    Fail,
+}
+
+type Request = (TableIdent, Vec<TableRequirement>, Vec<TableUpdate>);
+
+struct FlakyCatalog {
+    inner: Arc<dyn Catalog>,
+    fates: Mutex<Vec<Fate>>,
+    delayed: Mutex<Option<Request>>,
+}
+
+#[async_trait]
+impl Catalog for FlakyCatalog {
+    async fn load(&self, name: &TableIdent) -> table::Result<Option<Table>> {
+        self.inner.load(name).await
+    }
+
+    async fn create(&self, name: &TableIdent, table: &NewTable) -> table::Result<Table> {
+        self.inner.create(name, table).await
+    }
+
+    async fn commit(
+        &self,
+        name: &TableIdent,
+        requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> table::Result<Table> {
+        let (delayed, fate) = (self.delayed.lock().take(), self.fates.lock().pop());
+        if let Some((name, requirements, updates)) = delayed {
+            self.inner.commit(&name, requirements, updates).await?;
+        }
+        match fate {
+            None => return self.inner.commit(name, requirements, updates).await,
+            Some(Fate::LoseReply) => _ = self.inner.commit(name, requirements, updates).await?,
+            Some(Fate::Delay) => *self.delayed.lock() = Some((name.clone(), requirements, updates)),
+            Some(Fate::Fail) => {}
+        }
+        Err(table::Error::unavailable("no answer"))
+    }
+}
+
+struct Lake {
+    runtime: Runtime,
+    catalog: Arc<FlakyCatalog>,
+    context: Context,
+    _folder: tempfile::TempDir,
+}
+
+/// A session of one partition. A record's only field is its offset, plus 1000 times its partition.
+struct Owner<'a> {
+    lake: &'a Lake,
+    partition: Partition,
+    session: Box<dyn SinkSession>,
+    read: Range<i64>,
+}
+
+impl Lake {
+    fn new() -> Self {
+        let (runtime, folder) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+        let inner = config::catalog(&Settings::new([].into()), folder.path()).unwrap();
+        let (state, memory) = (Arc::new(MemoryState::default()), MemoryBudget::new(1 << 30));
+        Self {
+            catalog: FlakyCatalog { inner, fates: Mutex::default(), delayed: Mutex::default() }
+                .into(),
+            context: Context::new("c", folder.path(), state, memory, runtime.handle().clone()),
+            runtime,
+            _folder: folder,
+        }
+    }
+
+    fn sink(&self, tables: &str) -> IcebergSink {
+        let settings = Settings::new([("iceberg.tables".into(), tables.into())].into());
+        let (config, catalog) = (SinkConfig::read(&settings).unwrap(), self.catalog.clone());
+        IcebergSink(Arc::new(Shared { config, catalog, context: self.context.clone() }))
+    }
+
+    fn try_claim(&self, tables: &str, index: i32) -> Result<Owner<'_>> {
+        let partition = Partition::new("t", index);
+        let session =
+            self.runtime.block_on(self.sink(tables).claim(&[partition.clone()].into(), &ids()))?;
+        Ok(Owner { lake: self, partition, session, read: 0..0 })
+    }
+
+    fn claim(&self, tables: &str, index: i32) -> Owner<'_> {
+        self.try_claim(tables, index).unwrap()
+    }
+
+    fn alter(&self, tables: &str, offset: i64) -> Result<()> {
+        let starts = [(Partition::new("t", 0), offset)].into();
+        self.runtime.block_on(self.sink(tables).alter_offsets(&starts, &ids()))
+    }
+
+    fn table(&self, name: &str) -> Table {
+        let name = TableIdent::from_strs(name.split('.')).unwrap();
+        self.runtime.block_on(self.catalog.load(&name)).unwrap().unwrap()
+    }
+
+    /// The table's values in order, as the `iceberg` crate's reader finds them.
+    fn rows(&self, name: &str) -> Vec<i64> {
+        let Table { name, metadata, .. } = self.table(name);
+        let batches: Vec<RecordBatch> = self.runtime.block_on(async {
+            let table =
+                StaticTable::from_metadata((*metadata).clone(), name, FileIO::new_with_fs());
+            let scan = table.await.unwrap().scan().build().unwrap();
+            scan.to_arrow().await.unwrap().try_collect().await.unwrap()
+        });
+        let columns = batches.iter().map(|batch| batch.column(0).as_primitive::<Int64Type>());
+        let mut rows: Vec<i64> = columns.flat_map(|column| column.values().to_vec()).collect();
+        rows.sort_unstable();
+        rows
+    }
+
+    /// Moves `main` back by so many snapshots, as another engine would.
+    fn roll_back(&self, name: &str, snapshots: usize) {
+        let table = self.table(name);
+        let id = table.ancestry("main").nth(snapshots).unwrap().snapshot_id();
+        let reference = SnapshotReference::new(id, SnapshotRetention::branch(None, None, None));
+        let update = TableUpdate::SetSnapshotRef { ref_name: "main".into(), reference };
+        self.runtime.block_on(self.catalog.commit(&table.name, vec![], vec![update])).unwrap();
+    }
+}
+
+impl Owner<'_> {
+    fn write(&mut self, offsets: Range<i64>) -> &mut Self {
+        let mut records = RecordsBuilder::new("t".into(), 0);
+        offsets
+            .clone()
+            .for_each(|offset| records.push(Record::new(self.partition.index, offset, None), []));
+        let base = 1000 * i64::from(self.partition.index);
+        let values: ArrayRef =
+            Arc::new(Int64Array::from_iter_values(offsets.clone().map(|n| base + n)));
+        let (indexes, values) = ((0..values.len() as u32).collect(), [("n", values)]);
+        let values = RecordBatch::try_from_iter(values).unwrap();
+        let batch = Batch::new(records.finish().origins().clone(), indexes, values).unwrap();
+
+        let mut writer = self.session.writer();
+        writer.write(&[batch], &mut vec![]).unwrap();
+        writer.flush().unwrap();
+        self.read = if self.read.is_empty() { offsets.start } else { self.read.start }..offsets.end;
+        self
+    }
+
+    fn commit(&self) -> Result<(), frazil_api::ErrorKind> {
+        let [start, end] =
+            [self.read.start, self.read.end].map(|at| [(self.partition.clone(), at)].into());
+        self.lake.runtime.block_on(self.session.commit(&start..&end)).map_err(|error| error.kind())
+    }
+
+    fn progress(&self) -> frazil_api::Progress {
+        self.session.progress(&self.partition)
+    }
+}
+
+fn ids() -> TopicIds {
+    [("t".into(), "A".into())].into()
+}
