@@ -13,9 +13,10 @@ use crate::client::{self, Observer, partition_list};
 use crate::config::KafkaConfig;
 use crate::native::batch::{BatchConsumer, Message};
 
-const MAX_RECORDS: usize = 8192;
+/// A fetch is walked several times, so it should fit the CPU's cache.
+const MAX_RECORDS: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
-/// librdkafka repeats a lasting error well within this time.
+/// How long an error shows in the status. One that lasts is left to the host's watchdog.
 const TROUBLE_LASTS: Duration = Duration::from_secs(5);
 
 pub(crate) struct KafkaReader {
@@ -112,10 +113,9 @@ impl Reader for KafkaReader {
 fn outage(code: Code, partition: &Partition, next: i64, text: &str) -> Result<Error> {
     match code {
         Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => {
-            Err(Error::fatal(format!(
+            Err(Error::discontinuity(format!(
                 "{partition} no longer has offset {next}: retention passed it, or the log was \
-                 truncated or recreated ({text}); to accept the gap, create the connector under a \
-                 new name"
+                 truncated or recreated ({text})"
             )))
         }
         // librdkafka steps over a batch that it cannot unpack.

@@ -26,10 +26,10 @@ const FETCH_SETTINGS: &[(&str, &str)] = &[
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("enable.metrics.push", "false"),
-    ("fetch.max.bytes", "4194304"),
+    ("fetch.max.bytes", "2097152"),
     ("fetch.queue.backoff.ms", "5"),
-    ("queued.max.messages.kbytes", "16384"),
-    ("queued.min.messages", "30000"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("queued.min.messages", "15000"),
 ];
 
 pub(crate) struct Written {

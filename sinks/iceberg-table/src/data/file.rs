@@ -18,6 +18,9 @@ use super::metrics::{self, NanCounts};
 use crate::storage::NewFile;
 use crate::{Error, Result};
 
+/// What an open file holds that its encoders do not report, for each column: mostly the codec.
+const UNREPORTED_BYTES_PER_COLUMN: usize = 128 << 10;
+
 /// A durable data file. Until a commit of it is attempted, dropping it deletes the file.
 pub struct WrittenFile {
     /// Its entry for a manifest.
@@ -87,7 +90,12 @@ impl OpenFile {
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.writer.memory_size()
+        let columns = self.layout.parquet_schema.num_columns();
+        self.writer.memory_size() + columns * UNREPORTED_BYTES_PER_COLUMN
+    }
+
+    pub(super) fn row_group_size(&self) -> usize {
+        self.writer.in_progress_size()
     }
 
     pub(super) fn close(mut self) -> Result<WrittenFile> {

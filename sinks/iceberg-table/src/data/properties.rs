@@ -43,7 +43,8 @@ pub(super) enum MetricsMode {
 }
 
 impl WriteProperties {
-    /// Reads the properties, with Iceberg's defaults except that the codec is zstd at level 1.
+    /// Reads the properties, with Iceberg's defaults except for two that cost much CPU: zstd's
+    /// level is 1, and a dictionary is given up at 1 MiB.
     pub fn parse(properties: &Properties) -> Result<Self> {
         let size = |key, default| {
             Ok::<_, Error>(
@@ -72,7 +73,7 @@ impl WriteProperties {
             row_group_bytes: size("write.parquet.row-group-size-bytes", 128 << 20)?,
             page_bytes: size("write.parquet.page-size-bytes", 1 << 20)?,
             page_rows: size("write.parquet.page-row-limit", 20_000)?,
-            dictionary_bytes: size("write.parquet.dict-size-bytes", 2 << 20)?,
+            dictionary_bytes: size("write.parquet.dict-size-bytes", 1 << 20)?,
             compression: compression(properties)?,
             default_metrics: value(properties, DEFAULT_METRICS)?.unwrap_or(MetricsMode::Bounds(16)),
             bloom_filters,

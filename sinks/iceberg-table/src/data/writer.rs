@@ -13,8 +13,11 @@ use crate::Result;
 /// An open file costs a descriptor, and an encoder for each column. So a partition's rows wait as
 /// Arrow until there are this many bytes of them, and a quiet partition is written in one go.
 const OPEN_FILE_AT_BYTES: usize = 4 << 20;
-/// What an open file holds that its encoders do not report, for each column: mostly the codec.
-const UNREPORTED_BYTES_PER_COLUMN: usize = 128 << 10;
+/// A partition has gone quiet once this many bytes of rows have all gone to others. In a stream
+/// ordered by time that is the usual fate of a partition, long before the commit.
+const QUIET_AFTER_BYTES: u64 = 16 << 20;
+/// A quiet partition's row group is written out, and its memory freed, unless it is below this.
+const MIN_ROW_GROUP_BYTES: usize = 4 << 20;
 
 /// Writes the batches of one table and layout. Its methods block.
 pub struct DataWriter {
@@ -22,6 +25,8 @@ pub struct DataWriter {
     partitions: HashMap<Struct, PartitionWriter>,
     written: Vec<WrittenFile>,
     memory_size: usize,
+    /// The bytes of rows taken so far.
+    clock: u64,
 }
 
 #[derive(Default)]
@@ -29,12 +34,13 @@ struct PartitionWriter {
     waiting: Vec<RecordBatch>,
     file: Option<Box<OpenFile>>,
     memory_size: usize,
+    last_used: u64,
 }
 
 impl DataWriter {
     /// Makes a writer. It holds nothing until it gets rows.
     pub fn new(layout: Arc<Layout>) -> Self {
-        Self { layout, partitions: HashMap::new(), written: Vec::new(), memory_size: 0 }
+        Self { layout, partitions: HashMap::new(), written: Vec::new(), memory_size: 0, clock: 0 }
     }
 
     /// The layout of its files.
@@ -47,15 +53,36 @@ impl DataWriter {
         if batch.num_rows() == 0 {
             return Ok(());
         }
+        let before = self.clock;
+        self.clock += batch.get_array_memory_size() as u64;
         for (key, rows) in self.layout.partitioner.split(batch)? {
             let partition = self.partitions.entry(key.clone()).or_default();
             self.memory_size -= partition.memory_size;
             partition.memory_size += rows.get_array_memory_size();
+            partition.last_used = self.clock;
             partition.waiting.push(rows);
             if partition.file.is_some() || partition.memory_size >= OPEN_FILE_AT_BYTES {
                 partition.encode(&self.layout, &key, &mut self.written)?;
             }
             self.memory_size += partition.memory_size;
+        }
+        if before / QUIET_AFTER_BYTES != self.clock / QUIET_AFTER_BYTES {
+            self.end_quiet_row_groups()?;
+        }
+        Ok(())
+    }
+
+    fn end_quiet_row_groups(&mut self) -> Result<()> {
+        for partition in self.partitions.values_mut() {
+            if let Some(file) = &mut partition.file
+                && self.clock - partition.last_used >= QUIET_AFTER_BYTES
+                && file.row_group_size() >= MIN_ROW_GROUP_BYTES
+            {
+                file.end_row_group()?;
+                self.memory_size -= partition.memory_size;
+                partition.memory_size = file.memory_size();
+                self.memory_size += partition.memory_size;
+            }
         }
         Ok(())
     }
@@ -111,8 +138,7 @@ impl PartitionWriter {
                 }
             }
         }
-        let unreported = layout.parquet_schema.num_columns() * UNREPORTED_BYTES_PER_COLUMN;
-        self.memory_size = self.file.as_ref().map_or(0, |file| file.memory_size() + unreported);
+        self.memory_size = self.file.as_ref().map_or(0, |file| file.memory_size());
         Ok(())
     }
 }
