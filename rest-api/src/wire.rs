@@ -60,15 +60,18 @@ fn object(bytes: &[u8]) -> Result<Map<String, Value>, String> {
 
 /// Like Connect, this takes a number or a boolean as its text. A null is left unset.
 fn flatten(object: Map<String, Value>) -> Result<Config, String> {
-    let entries = object.into_iter().filter(|(_, value)| !value.is_null());
-    let entries = entries.map(|(key, value)| match value {
-        Value::String(text) => Ok((key, text)),
-        Value::Array(_) | Value::Object(_) => {
-            Err(format!("{key}: must be a string; lists take commas"))
+    let (mut config, mut errors) = (Config::new(), Vec::new());
+    for (key, value) in object {
+        match value {
+            Value::Null => {}
+            Value::String(text) => _ = config.insert(key, text),
+            Value::Array(_) | Value::Object(_) => {
+                errors.push(format!("{key}: must be a string; lists take commas"))
+            }
+            scalar => _ = config.insert(key, scalar.to_string()),
         }
-        scalar => Ok((key, scalar.to_string())),
-    });
-    entries.collect()
+    }
+    if errors.is_empty() { Ok(config) } else { Err(errors.join("\n")) }
 }
 
 pub(crate) fn info(name: &str, info: &ConnectorInfo) -> Value {

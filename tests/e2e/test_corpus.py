@@ -9,35 +9,64 @@ import fastavro
 import pytest
 
 from avro_model import assert_same_rows, expected_rows, split_container
-from scenario import on_both_catalogs
+from scenario import on_both_catalogs, on_shared_catalogs
 from schemas import encode
 from stack.producer import framed
 from stack.tables import read_rows, read_rows_in_java
 
 CORPUS = Path(os.environ["FRAZIL_CORPUS"])
 
-pytestmark = on_both_catalogs
+CONTAINERS = sorted(CORPUS.glob("*/*.avro"))
 
 
-def ingest_and_compare(scenario, schema, datums):
-    """Sends encoded records, or None for a tombstone, and returns the rows that were expected."""
-    scenario.create_topic()
+def send(scenario, schema, datums):
+    """Sends encoded records, or None for a tombstone, and returns the rows that they should be."""
     schema_id = scenario.producer.register(f"{scenario.topic}-value", schema).schema_id
     payloads = [None if datum is None else framed(schema_id, datum) for datum in datums]
     scenario.producer.send_raw(scenario.topic, payloads)
+    return list(expected_rows(schema, [datum for datum in datums if datum is not None]))
+
+
+def ingest_and_compare(scenario, schema, datums):
+    scenario.create_topic()
+    expected = send(scenario, schema, datums)
     scenario.start()
 
-    expected = list(expected_rows(schema, [datum for datum in datums if datum is not None]))
     assert expected
     assert_same_rows(read_rows(scenario.await_table(len(expected))), expected)
     return expected
 
 
-@pytest.mark.parametrize("path", sorted(CORPUS.glob("*/*.avro")), ids=lambda path: path.stem)
+@on_both_catalogs
+@pytest.mark.parametrize("path", CONTAINERS, ids=lambda path: path.stem)
 def test_a_container_file_comes_back_equal(scenario, path):
     ingest_and_compare(scenario, *split_container(path))
 
 
+@on_shared_catalogs
+@pytest.mark.parametrize("path", CONTAINERS, ids=lambda path: path.stem)
+def test_a_container_file_survives_a_kill_and_a_rival(scenario, path):
+    def in_group(name):
+        return {"consumer.override.group.id": f"{scenario.name}-{name}"}
+
+    scenario.create_topic()
+    contents = split_container(path)
+    expected = send(scenario, *contents)
+    # Both have written the same records. One is killed just after its commit, and one wakes late.
+    late = scenario.start_until("snapshot.before-commit", in_group("late"), data_dir="late")
+    scenario.start_until("snapshot.after-commit", in_group("killed"), data_dir="killed").kill()
+    late.wake()
+    rivals = [late, scenario.restart(data_dir="killed").worker]
+
+    expected += send(scenario, *contents)
+
+    scenario.await_table(len(expected))
+    for rival in rivals:
+        rival.terminate()
+    assert_same_rows(read_rows(scenario.table()), expected)
+
+
+@on_both_catalogs
 def test_avros_interop_schema_comes_back_equal(scenario):
     schema = json.loads((CORPUS / "apache-avro/interop.avsc").read_text())
     leaf = {"label": "leaf", "children": []}
@@ -63,6 +92,7 @@ def test_avros_interop_schema_comes_back_equal(scenario):
     assert_same_rows(read_rows_in_java(scenario.catalog, scenario.table_name), expected)
 
 
+@on_both_catalogs
 def test_debezium_change_events_come_back_equal(scenario):
     # Each line is a key and a value, split by "^". The first holds their schemas.
     lines = (CORPUS / "debezium/postgres-orders.txt").read_text().splitlines()

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from confluent_kafka import Producer
 
 from scenario import on_both_catalogs
 from schemas import EVENT, encode
@@ -127,6 +128,41 @@ def test_a_file_that_could_not_be_written_is_never_committed(scenario, failpoint
 
     scenario.await_each_once()
     scenario.prove_recovery()
+
+
+def test_storage_that_refuses_files_shows_in_the_status_until_it_is_mended(scenario, tmp_path):
+    blocked = tmp_path / "volume"
+    blocked.write_text("a file, where the folder should be")
+    scenario.create_topic(2)
+    scenario.produce(100)
+
+    connector = scenario.start({"iceberg.tables.write-props.write.data.path": f"{blocked}/data"})
+
+    connector.await_waiting_for(f"storage cannot create {blocked}")
+    assert scenario.table().current_snapshot() is None
+    blocked.unlink()
+    scenario.prove_recovery()
+    connector.await_healthy()
+
+
+def test_a_partition_held_by_an_open_transaction_does_not_look_healthy(scenario):
+    scenario.create_topic()
+    producer = Producer(
+        {"bootstrap.servers": scenario.kafka.bootstrap_servers, "transactional.id": scenario.name}
+        | {"transaction.timeout.ms": 600_000}
+    )
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(scenario.topic, b"never committed")
+    producer.flush()
+    scenario.produce(10)
+    connector = scenario.start()
+
+    connector.await_waiting_for("stays at offset 0")
+
+    producer.abort_transaction()
+    scenario.await_each_once()
+    connector.await_healthy()
 
 
 def test_storage_that_stalls_past_the_poll_limit_doubles_nothing(scenario):

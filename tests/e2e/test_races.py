@@ -1,5 +1,8 @@
 """Workers that share a table: through rebalances, as rival owners, and back from a pause."""
 
+import itertools
+import os
+
 import pytest
 
 from scenario import on_shared_catalogs
@@ -65,8 +68,10 @@ def test_rebalances_in_the_middle_of_commits(scenario):
     scenario.await_members(2)
     steps = ["data-file.after-sync", "snapshot.before-commit", "snapshot.after-commit"]
 
+    cycles = int(os.environ.get("FRAZIL_REBALANCES", len(steps)))
+
     with scenario.streaming():
-        for number, failpoint in enumerate(steps):
+        for number, failpoint in zip(range(cycles), itertools.cycle(steps)):
             # The third worker joins, halts inside a commit, and loses its partitions meanwhile.
             third = scenario.start_until(failpoint, data_dir=f"third-{number}")
             scenario.await_members(2)

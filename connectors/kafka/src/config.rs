@@ -32,9 +32,6 @@ const OVERRIDE: Key = Key::new(
 );
 pub(crate) const KEYS: &[Key] = &[TOPICS, TOPICS_REGEX, START, OVERRIDE];
 
-/// The start of every default client id. It tells Frazil's members of a group from others.
-const CLIENT_PREFIX: &str = "frazil-";
-
 /// Properties that no connector may set: they load code, or move offsets behind our back.
 const FORBIDDEN: &[&str] = &[
     "auto.commit.enable",
@@ -62,6 +59,8 @@ const JAVA_ASSIGNORS: &[(&str, &str)] = &[
 pub(crate) struct KafkaConfig {
     pub subscription: Subscription,
     pub start_at_latest: bool,
+    /// The default client id. It tells this connector's members of a group from all others.
+    signature: String,
     properties: BTreeMap<String, String>,
 }
 
@@ -82,8 +81,15 @@ impl KafkaConfig {
             .collect();
         let mut properties: BTreeMap<String, String> =
             overrides.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        let signature = format!("frazil-{connector}");
+        properties.entry("client.id".into()).or_insert_with(|| signature.clone());
         add_defaults(&mut properties, connector);
-        Ok(Self { subscription: subscription?, start_at_latest: start_at_latest?, properties })
+        Ok(Self {
+            subscription: subscription?,
+            start_at_latest: start_at_latest?,
+            signature,
+            properties,
+        })
     }
 
     pub(crate) fn group_id(&self) -> &str {
@@ -95,7 +101,7 @@ impl KafkaConfig {
     }
 
     pub(crate) fn is_our_client(&self, client_id: &str) -> bool {
-        client_id.starts_with(CLIENT_PREFIX) || client_id == self.properties["client.id"]
+        client_id == self.signature || client_id == self.properties["client.id"]
     }
 
     /// How long a revocation waits for the last commit. The group waits only so long for us.
@@ -104,13 +110,20 @@ impl KafkaConfig {
     }
 
     pub(crate) fn member(&self) -> ClientConfig {
+        let mut config = self.consumer();
+        // It reads nothing, and asks for the log's true end, whatever transactions are open.
+        config.set("isolation.level", "read_uncommitted");
+        config
+    }
+
+    fn consumer(&self) -> ClientConfig {
         let mut config: ClientConfig = self.properties.clone().into_iter().collect();
         config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         config
     }
 
     pub(crate) fn reader(&self) -> ClientConfig {
-        let mut config = self.member();
+        let mut config = self.consumer();
         // Any other reset would skip or repeat records silently.
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
         config
@@ -172,16 +185,15 @@ fn add_defaults(properties: &mut BTreeMap<String, String>, connector: &str) {
     };
     default("bootstrap.servers", "localhost:9092");
     default("group.id", &format!("connect-{connector}"));
-    default("client.id", &format!("{CLIENT_PREFIX}{connector}"));
     default("check.crcs", "true");
     default("enable.metrics.push", "false");
     default("reconnect.backoff.max.ms", "2000");
     default("topic.metadata.refresh.interval.ms", "15000");
     // Small queues keep memory low and messages in the CPU's cache. They empty quickly, so the
     // fetcher must not rest for librdkafka's usual second when it finds one full.
-    default("fetch.max.bytes", "4194304");
-    default("queued.max.messages.kbytes", "16384");
-    default("queued.min.messages", "30000");
+    default("fetch.max.bytes", "2097152");
+    default("queued.max.messages.kbytes", "8192");
+    default("queued.min.messages", "15000");
     default("fetch.queue.backoff.ms", "5");
     if is_classic {
         default("partition.assignment.strategy", "cooperative-sticky");

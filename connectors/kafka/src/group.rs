@@ -72,8 +72,8 @@ impl Group {
         match clients.iter().find(|client| !self.config.is_our_client(client)) {
             None => Ok(()),
             Some(client) => Err(Error::fatal(format!(
-                "consumer group {} has a member that is not Frazil (client id {client}); stop \
-                 that consumer, or give this connector another name",
+                "consumer group {} has a member that is not this Frazil connector (client id \
+                 {client}); stop that consumer, or give this connector another name",
                 self.config.group_id()
             ))),
         }

@@ -73,7 +73,8 @@ impl MemberContext {
 
     fn give_up(&self, member: &Member, list: &TopicPartitionList) -> KafkaResult<()> {
         let lost = member.assignment_lost();
-        if lost {
+        // Only a cooperative member keeps its place while the group is rebalancing.
+        if lost || !matches!(member.rebalance_protocol(), RebalanceProtocol::Cooperative) {
             self.state.has_joined.store(false, Relaxed);
         }
         let kept = &*self.owned.lock() - &partitions(list);

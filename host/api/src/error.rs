@@ -53,6 +53,15 @@ impl Error {
         Self::new(ErrorKind::Fatal, message)
     }
 
+    /// Makes a fatal error for offsets that cannot be followed, and adds the way out.
+    pub fn discontinuity(cause: impl fmt::Display) -> Self {
+        Self::fatal(format_args!(
+            "{cause}; to start over, create the connector under a new name. It reads all its \
+             topics from their start, so give it new tables too, unless the old ones hold none of \
+             the records that are still there"
+        ))
+    }
+
     /// The remedy that this error calls for.
     pub fn kind(&self) -> ErrorKind {
         self.kind

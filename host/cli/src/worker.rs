@@ -36,7 +36,10 @@ fn connector_defaults(worker: Config) -> Config {
     for (key, value) in worker {
         if key == "bootstrap.servers" {
             defaults.insert(BOOTSTRAP_SERVERS.into(), value);
-        } else if let Some(property) = key.strip_prefix("consumer.") {
+        } else if let Some(property) = key.strip_prefix("consumer.")
+            // Connectors that shared a group would each get only some of the partitions.
+            && property != "group.id"
+        {
             defaults.insert(format!("consumer.override.{property}"), value);
         } else if key.starts_with("value.converter") {
             defaults.insert(key, value);

@@ -40,10 +40,10 @@ impl Facts<'_> {
 
     /// The offset to read from. Fails rather than skip or repeat anything.
     pub(crate) fn resume_at(&self, bookmark: Option<&Bookmark>, bounds: Bounds) -> Result<i64> {
-        self.decide(bookmark, bounds).map_err(|why| Error::fatal(why).context(self.partition))
+        self.decide(bookmark, bounds).map_err(|error| error.context(self.partition))
     }
 
-    fn decide(&self, bookmark: Option<&Bookmark>, bounds: Bounds) -> Result<i64, String> {
+    fn decide(&self, bookmark: Option<&Bookmark>, bounds: Bounds) -> Result<i64> {
         let Progress { lowest, highest, incomplete, replay_from, .. } = self.progress;
         let common = lowest.filter(|_| !incomplete);
         let resume = match bookmark {
@@ -62,25 +62,27 @@ impl Facts<'_> {
         let Bounds { earliest, end, .. } = bounds;
         let furthest = highest.map_or(resume, |highest| highest.max(resume));
         if resume < earliest {
-            return Err(format!(
+            return Err(Error::discontinuity(format!(
                 "reading must resume at offset {resume}, but retention has deleted everything \
-                 before {earliest}; to accept the gap, create the connector under a new name"
-            ));
+                 before {earliest}"
+            )));
         }
         if furthest > end {
-            return Err(format!(
+            return Err(Error::discontinuity(format!(
                 "offset {furthest} was reached, but the log now ends at {end}, so it was truncated \
-                 or recreated; to read it from its start, create the connector under a new name"
-            ));
+                 or recreated"
+            )));
         }
         Ok(resume)
     }
 
     /// Fails if the bookmark is our floor, but cannot be true of this topic and these targets.
-    fn is_our_floor(&self, bookmark: &Bookmark) -> Result<bool, String> {
+    fn is_our_floor(&self, bookmark: &Bookmark) -> Result<bool> {
         let note: serde_json::Value = serde_json::from_str(&bookmark.note).unwrap_or_default();
         if note["frazil"].as_u64().is_some_and(|version| version > VERSION.into()) {
-            return Err("the group's offset was written by a newer Frazil; upgrade this one".into());
+            return Err(Error::fatal(
+                "the group's offset was written by a newer Frazil; upgrade this one",
+            ));
         }
         let Ok(mark) = Mark::deserialize(note) else { return Ok(false) };
         if mark.epoch < self.epoch {
@@ -89,19 +91,18 @@ impl Facts<'_> {
         if let (Some(then), Some(now)) = (&mark.topic_id, self.topic_id)
             && then != now
         {
-            return Err(format!(
-                "the topic was recreated: its id is {now}, not {then}; to read the new topic from \
-                 its start, create the connector under a new name"
-            ));
+            return Err(Error::discontinuity(format!(
+                "the topic was recreated: its id is {now}, not {then}"
+            )));
         }
         if mark.epoch > self.epoch || mark.stored > self.progress.highest {
-            return Err(format!(
+            return Err(Error::fatal(format!(
                 "this connector has committed up to offset {}, but no table that it names holds \
                  those records, so a volume was lost or the target changed; restore the table, or \
-                 delete the connector's consumer group, or use a new connector name, to fill the \
-                 new target from the start",
+                 delete the connector and its consumer group and create it again, which fills its \
+                 tables from their own offsets",
                 bookmark.offset
-            ));
+            )));
         }
         Ok(true)
     }

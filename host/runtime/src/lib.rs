@@ -23,6 +23,7 @@ mod store;
 mod task;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 mod worker;
 
 pub use pipeline::KEYS;

@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 
 use fail::fail_point;
 use frazil_api::{Bookmark, Error, Membership, Offsets, Partition, Result, SinkSession, TopicIds};
+use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
@@ -15,6 +16,7 @@ use crate::floor::Facts;
 use crate::pipeline::Pipeline;
 use crate::status::{Board, Reading, Wait};
 use crate::task::{Command, Task};
+use crate::watchdog::Watchdog;
 
 /// Dropping a stint stops its tasks and discards whatever it has not committed.
 pub(crate) struct Stint {
@@ -28,6 +30,7 @@ pub(crate) struct Stint {
     floor_trouble: Option<Wait>,
     board: Board,
     _reading: Reading,
+    _watchdog: Watchdog,
 }
 
 struct Claim {
@@ -67,12 +70,14 @@ impl Stint {
         fail_point!("floor.after-pin");
 
         let (failure_sender, failures) = unbounded_channel();
-        let mut tasks = Vec::new();
+        let (mut tasks, mut watched) = (Vec::new(), Vec::new());
         for id in 0..pipeline.tasks.min(starts.len()) {
             let share = starts.iter().skip(id).step_by(pipeline.tasks);
             let positions: Offsets =
                 share.map(|(partition, &start)| (partition.clone(), start)).collect();
             let reader = claim.membership.reader(&positions)?;
+            let positions = Arc::new(Mutex::new(positions));
+            watched.push(positions.clone());
             let task = Task {
                 converter: (pipeline.converter)(),
                 transforms: pipeline.transforms.iter().map(|make| make()).collect(),
@@ -90,6 +95,7 @@ impl Stint {
             floor_trouble: None,
             board: board.clone(),
             _reading: board.reading(),
+            _watchdog: Watchdog::start(claim.membership.clone(), watched, board.clone()),
             claim,
             tasks,
             failures,
@@ -189,9 +195,8 @@ impl Claim {
             match self.topic_ids.get(&topic) {
                 Some(then) if *then == now => {}
                 Some(then) => {
-                    return Err(Error::fatal(format!(
-                        "topic {topic} was recreated: its id is {now}, not {then}; to read the new \
-                         topic from its start, create the connector under a new name"
+                    return Err(Error::discontinuity(format!(
+                        "topic {topic} was recreated: its id is {now}, not {then}"
                     )));
                 }
                 None => return Err(Error::reread(format!("topic {topic} has a new id"))),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use frazil_api::{
     Converter, Error, ErrorKind, Offsets, Origins, Reader, Records, Rejects, Result, SinkWriter,
     Transform,
 };
+use parking_lot::Mutex;
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 use crate::backoff::Backoff;
@@ -32,7 +34,7 @@ pub(crate) struct Task {
     pub transforms: Vec<Box<dyn Transform>>,
     pub writer: Box<dyn SinkWriter>,
     /// The writer has every record before these offsets, and none after.
-    pub positions: Offsets,
+    pub positions: Arc<Mutex<Offsets>>,
     pub board: Board,
 }
 
@@ -96,7 +98,7 @@ impl Running {
         }
         let _wait = self.task.board.wait(Some(self.task.id), "the sink to finish its files");
         unless_panic(|| self.task.writer.flush()).map_err(|error| self.spoil(error))?;
-        Ok(self.task.positions.clone())
+        Ok(self.task.positions.lock().clone())
     }
 
     /// Makes every later flush fail, with an error that asks for no retry.
@@ -133,6 +135,7 @@ impl Running {
             // More records may have followed within the same fetch.
             self.task
                 .positions
+                .lock()
                 .entry(partition)
                 .and_modify(|position| *position = end.max(*position));
         }
@@ -219,7 +222,9 @@ impl Task {
         let partitions = origins.partitions();
         for index in range.clone() {
             if index + 1 == range.end || partitions[index + 1] != partitions[index] {
-                self.positions.insert(origins.partition(index), origins.offsets()[index] + 1);
+                self.positions
+                    .lock()
+                    .insert(origins.partition(index), origins.offsets()[index] + 1);
             }
         }
     }

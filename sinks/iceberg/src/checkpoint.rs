@@ -29,6 +29,9 @@ pub(crate) struct Checkpoint {
     /// The sequence number and time of the connector's first snapshot.
     #[serde(default)]
     first: (i64, i64),
+    /// Set when the table was rolled back, and no snapshot records that yet.
+    #[serde(skip)]
+    pub shows_rollback: bool,
     /// Set when the table was rolled back to before an operator's offset change.
     #[serde(skip)]
     pub undoes_change: bool,
@@ -90,7 +93,8 @@ impl Place {
             }
             oldest = Some(Stamp::of(snapshot));
         }
-        property.map(|property| without_summary(property, oldest)).transpose()
+        let was_dropped = !exists && own.is_some();
+        property.map(|property| without_summary(property, oldest, was_dropped)).transpose()
     }
 
     /// The summary entries and table properties that store `checkpoint` in the snapshot `stamp`.
@@ -125,13 +129,19 @@ fn reconcile(summary: Checkpoint, property: Option<Checkpoint>) -> Checkpoint {
 /// | after our last snapshot          | ours have expired: trust the property |
 /// | before our first one, or missing | all ours were rolled back             |
 /// | between the two                  | rolled back, and we cannot tell where |
-fn without_summary(property: Checkpoint, oldest: Option<Stamp>) -> Result<Checkpoint> {
+///
+/// The ancestors of a branch that `was_dropped` are those of `main`, so its property proves nothing.
+fn without_summary(
+    property: Checkpoint,
+    oldest: Option<Stamp>,
+    was_dropped: bool,
+) -> Result<Checkpoint> {
     match oldest {
-        Some(oldest) if oldest > property.stamp() => Ok(property),
+        Some(oldest) if oldest > property.stamp() && !was_dropped => Ok(property),
         Some(oldest) if (oldest.sequence_number, oldest.timestamp_ms) > property.first => {
-            Err(Error::fatal(
-                "it was rolled back, and the snapshots that tell how far have expired; restore a \
-                 snapshot that this connector wrote, or create the connector under a new name",
+            Err(Error::discontinuity(
+                "it was rolled back or its branch was dropped, and the snapshots that tell which \
+                 records it still holds have expired",
             ))
         }
         _ => Ok(Checkpoint::default().rolled_back_from(property)),
@@ -160,10 +170,9 @@ impl Checkpoint {
         for (topic, now) in topic_ids {
             let stored = self.topics.get(&**topic).and_then(|topic| topic.id.as_ref());
             if let Some(stored) = stored.filter(|&stored| stored != now) {
-                return Err(Error::fatal(format!(
+                return Err(Error::discontinuity(format!(
                     "topic {topic} was recreated: its id is {now}, but the stored offsets are for \
-                     topic id {stored}; to read the new topic from its start, create the connector \
-                     under a new name"
+                     topic id {stored}"
                 )));
             }
         }
@@ -206,6 +215,7 @@ impl Checkpoint {
     }
 
     fn rolled_back_from(mut self, later: Self) -> Self {
+        self.shows_rollback = true;
         self.undoes_change = later.epoch != self.epoch;
         (self.epoch, self.first) = (later.epoch, later.first);
         for (name, later) in later.topics {
@@ -266,9 +276,10 @@ mod tests {
 
     #[test]
     fn without_a_summary_the_oldest_ancestor_tells_expiry_from_rollback() {
-        let read = |oldest| without_summary(Checkpoint::parse(SAMPLE_V1).unwrap(), oldest);
+        let read = |oldest| without_summary(Checkpoint::parse(SAMPLE_V1).unwrap(), oldest, false);
         assert_eq!(marks(&read(stamp(10)).unwrap()), [(Some(15), Some(20)), (Some(7), None)]);
         assert!(read(stamp(5)).is_err());
+        assert!(without_summary(Checkpoint::parse(SAMPLE_V1).unwrap(), stamp(10), true).is_err());
         for before_ours in [stamp(2), None] {
             assert_eq!(
                 marks(&read(before_ours).unwrap()),

@@ -35,6 +35,9 @@ pub(crate) async fn claim(
             )));
         }
         checkpoint.check_topics(topic_ids).map_err(|error| target.blame(error))?;
+        if checkpoint.shows_rollback {
+            record_rollback(&target).await.map_err(|error| target.blame(error))?;
+        }
         warn_of_other_partitioning(&target);
         committers.push(Arc::new(Committer::new(target, checkpoint)));
     }
@@ -107,6 +110,18 @@ async fn finish_change(shared: &Shared, ledger: &mut Ledger, targets: &[Target])
     }
     change.is_pending = false;
     ledger.save(&**shared.context.state()).await
+}
+
+/// Until a snapshot says what is to be replayed, an outside expiry could erase the evidence.
+async fn record_rollback(target: &Target) -> Result<()> {
+    tracing::warn!(table = %target.config.name, "the table was rolled back; writing its records again");
+    let unrecorded = |table: &Table| {
+        Ok(target
+            .place
+            .read(table)?
+            .filter(|stored| stored.shows_rollback && !stored.undoes_change))
+    };
+    commit::land(target, &mut Append::new(&target.place.branch, Vec::new()), unrecorded).await
 }
 
 fn warn_of_other_partitioning(target: &Target) {

@@ -18,8 +18,6 @@ pub(crate) struct Session {
     shared: Arc<Shared>,
     hold: Hold,
     committers: Vec<Arc<Committer>>,
-    /// For each table, whether the ledger lacked it at the claim.
-    is_newcomer: Vec<bool>,
     /// Where an operator last ordered partitions to start.
     ordered_starts: Offsets,
     ledger: tokio::sync::Mutex<Ledger>,
@@ -32,10 +30,8 @@ impl Session {
         committers: Vec<Arc<Committer>>,
         ledger: Ledger,
     ) -> Self {
-        let is_newcomer =
-            committers.iter().map(|c| ledger.uuid(&c.target.config).is_none()).collect();
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
-        Self { shared, hold, committers, is_newcomer, ordered_starts, ledger: ledger.into() }
+        Self { shared, hold, committers, ordered_starts, ledger: ledger.into() }
     }
 
     /// Every table is known before any gets this round's rows, so that a restart finds them all.
@@ -64,10 +60,10 @@ impl SinkSession for Session {
             let ordered = self.ordered_starts.get(partition).copied();
             progress.add_target(committer.next(partition).or(ordered));
         }
-        for (committer, &is_newcomer) in self.committers.iter().zip(&self.is_newcomer) {
-            // A table that is back in the config catches up with the others, like one rolled back.
-            let others = progress.highest.filter(|_| is_newcomer);
-            let until = committer.claimed.replay_until(partition).max(others);
+        for committer in &self.committers {
+            // Every record goes to every table. So one that is behind the others lacks records,
+            // be it restored from a backup or back in the config after an absence.
+            let until = committer.claimed.replay_until(partition).max(progress.highest);
             if let (Some(next), Some(until)) = (committer.next(partition), until)
                 && next < until
             {

@@ -95,9 +95,12 @@ impl Target {
                 seen.as_ref().map(|(table, _)| self.evolved(table, fields)).transpose()?;
             let changed = match (seen, evolved.flatten()) {
                 (Some((_, layout)), None) => match Projection::new(fields, layout.schema()) {
-                    Ok(projection) => return Ok((layout, projection)),
+                    Ok(projection) if is_fresh || projection.left_out.is_empty() => {
+                        return Ok((layout, projection));
+                    }
                     Err(why) if is_fresh => return Err(Error::record(why)),
-                    Err(_) => None,
+                    // The table may have gained what is missing since we last saw it.
+                    _ => None,
                 },
                 // Someone else may have made the change already.
                 _ if !is_fresh => None,
@@ -187,8 +190,5 @@ impl Target {
 }
 
 fn replaced(what: &str) -> Error {
-    Error::fatal(format!(
-        "{what}, and with it the offsets; restore it, or create the connector under a new name to \
-         read the topics from their start"
-    ))
+    Error::discontinuity(format!("{what}, and its offsets are gone unless you restore it"))
 }

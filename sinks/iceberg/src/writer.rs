@@ -114,7 +114,8 @@ impl TableWriter {
             }
             other => other?,
         };
-        let (mut rows, misfits) = plan.projection.apply(batch.values())?;
+        let (mut rows, misfits) =
+            plan.projection.apply(batch.values()).map_err(|e| blame(e.into()))?;
         if !misfits.is_empty() {
             for (&row, why) in &misfits {
                 rejects.reject(batch.indexes()[row] as usize, blame(Error::record(why)))?;

@@ -287,5 +287,8 @@ fn zoned_timestamp(text: &str) -> Result<i64, Fault> {
     if time.timestamp_subsec_nanos() % 1000 != 0 {
         return Err(Fault::new("the timestamp is finer than a microsecond"));
     }
+    if time.timestamp_subsec_nanos() >= 1_000_000_000 {
+        return Err(Fault::new("the timestamp is a leap second, which a table cannot hold"));
+    }
     Ok(time.timestamp_micros())
 }

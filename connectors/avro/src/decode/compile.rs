@@ -11,6 +11,8 @@ use crate::schema::{Branch, Decimal, Schema, Type};
 
 /// The most fields that a schema may have, counting a named type each time it is used.
 const MAX_COLUMNS: usize = 20_000;
+/// The most that those fields' names and docs may add up to.
+const MAX_TEXT_BYTES: usize = 32 << 20;
 /// The deepest that records, arrays and maps may nest.
 const MAX_DEPTH: usize = 30;
 /// The weight of the lightest column. It also bounds the time spent on items that have no bytes.
@@ -20,7 +22,7 @@ type Compiled<T> = Result<T, String>;
 
 /// The top-level columns: a record's fields, or one column `value` for any other type.
 pub(super) fn columns(schema: &Arc<Schema>) -> Compiled<Vec<Column>> {
-    let mut compiler = Compiler { schema, open_records: Vec::new(), columns: 0 };
+    let mut compiler = Compiler { schema, open_records: Vec::new(), columns: 0, text_bytes: 0 };
     match &schema.root {
         Type::Record(index) => compiler.fields(*index, 0),
         other => Ok(vec![compiler.column(Slot::named("value"), other, 0)?]),
@@ -32,6 +34,7 @@ struct Compiler<'a> {
     /// The records that enclose the current type. Meeting one of them again is recursion.
     open_records: Vec<usize>,
     columns: usize,
+    text_bytes: usize,
 }
 
 /// What a column's parent says about it.
@@ -58,6 +61,10 @@ impl Compiler<'_> {
         self.columns += 1;
         if self.columns > MAX_COLUMNS {
             return Err(format!("the schema has more than {MAX_COLUMNS} fields"));
+        }
+        self.text_bytes += slot.name.len() + slot.metadata.values().map(String::len).sum::<usize>();
+        if self.text_bytes > MAX_TEXT_BYTES {
+            return Err(format!("the schema's names and docs exceed {} MiB", MAX_TEXT_BYTES >> 20));
         }
         if depth > MAX_DEPTH {
             return Err(format!("field {} nests more than {MAX_DEPTH} deep", slot.name));

@@ -64,6 +64,7 @@ pub(super) fn conversion(
         (A::Utf8, &P::Decimal { precision, scale }) => Box::new(move |texts| {
             let fit = |text: Option<&str>| {
                 let (whole, fraction) = text?.split_once('.').unwrap_or((text?, ""));
+                let fraction = Some(fraction).filter(|f| f.bytes().all(|b| b.is_ascii_digit()))?;
                 let unscaled = format!("{whole}{fraction}").parse().ok()?;
                 fit_decimal(unscaled, fraction.len().try_into().ok()?, precision, scale)
             };

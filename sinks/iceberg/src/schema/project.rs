@@ -16,6 +16,9 @@ use iceberg::spec::{NestedField, PrimitiveType, Schema, StructType, Type};
 use super::convert::{Conversion, conversion};
 use super::evolve::map_members;
 
+/// The most memory that one struct's absent columns may take in one batch.
+const MAX_FILLER_BYTES: usize = 512 << 20;
+
 /// By row, why it cannot be stored.
 pub(crate) type Misfits = BTreeMap<usize, Arc<str>>;
 
@@ -161,6 +164,16 @@ fn default_row(column: &NestedField) -> Option<ArrayRef> {
 impl Members {
     fn apply(&self, input: &StructArray) -> Result<(StructArray, Misfits), ArrowError> {
         let mut misfits = Misfits::new();
+        let absent =
+            self.sources.iter().zip(&self.fields).filter(|(s, _)| !matches!(s, Source::Field(..)));
+        let filler_bytes: usize = absent.map(|(_, field)| width(field.data_type())).sum();
+        if filler_bytes.saturating_mul(input.len()) > MAX_FILLER_BYTES {
+            return Err(ArrowError::MemoryError(format!(
+                "the nulls for the columns that its records lack would take over {} MiB; drop \
+                 those columns from the table",
+                MAX_FILLER_BYTES >> 20
+            )));
+        }
         let mut columns = Vec::with_capacity(self.sources.len());
         for (source, field) in self.sources.iter().zip(&self.fields) {
             columns.push(match source {
@@ -222,6 +235,15 @@ impl Column {
             }
             _ => Ok((output, misfits)),
         }
+    }
+}
+
+/// The bytes that one null of this type takes.
+fn width(ty: &DataType) -> usize {
+    match ty {
+        DataType::Struct(fields) => fields.iter().map(|field| width(field.data_type())).sum(),
+        DataType::FixedSizeBinary(size) => size.unsigned_abs() as usize,
+        other => other.primitive_width().unwrap_or(4),
     }
 }
 

@@ -60,7 +60,7 @@ fn a_value_is_stored_only_if_it_fits_exactly() {
     check("decimal(4,1)", decimals.unwrap(), &["12.5", "-", "-"]);
     check(
         "decimal(38,2)",
-        StringArray::from(vec!["-0.5", &"9".repeat(50), "x"]),
+        StringArray::from(vec!["-0.5", &"9".repeat(50), ".-5"]),
         &["-0.50", "-", "-"],
     );
 }

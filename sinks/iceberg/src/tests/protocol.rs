@@ -97,10 +97,27 @@ fn a_replay_after_a_rollback_outlives_a_commit_that_does_not_finish_it() {
 }
 
 #[test]
+fn a_rollback_that_was_seen_survives_the_expiry_of_every_snapshot_of_ours() {
+    let lake = Lake::new();
+    let mut owner = lake.claim(ONE, 0);
+    owner.write(0..5).commit().unwrap();
+    owner.write(5..20).commit().unwrap();
+    lake.roll_back(ONE, 1);
+    lake.claim(ONE, 0);
+
+    // After expiry, only the property is left to say where the table stands.
+    let table = lake.table(ONE);
+    let property = table.property("frazil.offsets.c").unwrap();
+    assert!(property.contains(r#""next":{"0":5},"replay-until":{"0":20}"#), "{property}");
+}
+
+#[test]
 fn a_table_that_returns_to_the_config_catches_up() {
     let lake = Lake::new();
     lake.claim(BOTH, 0).write(0..5).commit().unwrap();
     lake.claim(ONE, 0).write(5..9).commit().unwrap();
+    // Its return is first seen by the owner of another partition.
+    lake.claim(BOTH, 1).write(0..1).commit().unwrap();
     assert_eq!(lake.claim(BOTH, 0).progress().replay_from, Some(5));
 }
 

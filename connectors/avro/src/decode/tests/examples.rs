@@ -85,6 +85,7 @@ fn the_unit_of_a_time_comes_from_its_tag() {
     let zoned = json!({"type": "string", "connect.name": "io.debezium.time.ZonedTimestamp"});
     let instant = decode(zoned.clone(), &sized(b"2026-01-01T05:30:00.123456+05:30"));
     assert_eq!(instant, Ok(json!(1_767_225_600_123_456_i64)));
+    check_refused(zoned.clone(), &sized(b"2016-12-31T23:59:60Z"), "leap second");
     check_refused(zoned, &sized(b"2026-01-01T00:00:00.1234567Z"), "finer than a microsecond");
 }
 

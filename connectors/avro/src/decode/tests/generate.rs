@@ -6,11 +6,13 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use serde_json::{Value, json};
 
+type Sampler = dyn Fn(&mut StdRng) -> (Avro, Value);
+
 pub(super) struct Generated {
     pub schema: Value,
     /// The name by which a union knows the type.
     name: String,
-    pub sample: Box<dyn Fn(&mut StdRng) -> (Avro, Value)>,
+    pub sample: Box<Sampler>,
 }
 
 fn generated(
