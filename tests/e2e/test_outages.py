@@ -80,8 +80,8 @@ def test_an_endless_outage_holds_the_offsets_and_bounds_the_memory(scenario):
     "step", [CREATE_TABLE, COMMIT_SCHEMA, COMMIT_SNAPSHOT], ids=["table", "schema", "snapshot"]
 )
 def test_a_change_that_landed_but_was_reported_as_failed_is_found(scenario, step, status):
-    scenario.catalog.create_namespace(scenario.namespace)
     unclear = scenario.proxy_catalog().apply_then_fail(step, status)
+    scenario.catalog.create_namespace(scenario.namespace)
     scenario.create_topic(2)
     scenario.produce(20)
     scenario.start()

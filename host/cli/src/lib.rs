@@ -29,6 +29,9 @@ use crate::args::{Args, Command};
 /// An error that ends the process, worded for the user.
 type Failure = Box<dyn std::error::Error>;
 
+/// The demo tells its own story, so the log adds only failures and the address of the REST API.
+const DEMO_LOG: &str = "error,frazil::server=info";
+
 /// The plugins that Frazil comes with.
 pub fn plugins() -> Plugins {
     Plugins::new(frazil_kafka::KafkaPlugin)
@@ -48,7 +51,7 @@ pub fn run(plugins: Plugins) -> ExitCode {
 }
 
 fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
-    start_logging(if matches!(command, Command::Demo(_)) { "error" } else { "info" })?;
+    start_logging(if matches!(command, Command::Demo(_)) { DEMO_LOG } else { "info" })?;
     #[cfg(feature = "failpoints")]
     failpoints::arm()?;
 
