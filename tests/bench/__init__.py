@@ -3,9 +3,10 @@
 | Module | Job |
 |---|---|
 | `__main__` | The options, and the order of the runs |
-| `topic` | The workloads, and loading one into a topic |
+| `workloads` | The size and settings of each workload |
+| `topic` | Loading a workload into a topic |
 | `frazil`, `floor` | One run of each system |
-| `audit` | Checking the table that a run wrote |
+| `audit` | Checking the tables that a run wrote |
 | `measure` | What a process cost |
 | `report` | Medians, as text or JSON |
 """

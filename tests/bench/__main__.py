@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 
 from bench import floor, frazil, report
 from bench.measure import Figures
-from bench.topic import WORKLOADS, Topic, preload, release_binary
+from bench.topic import Topic, preload, release_binary
+from bench.workloads import EVENTS, WORKLOADS
 from stack.kafka import Broker
 from stack.registry import Registry
 
@@ -31,15 +32,23 @@ def main() -> None:
         subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
     os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
 
-    results = {workload: run_workload(workload, options) for workload in options.workload}
+    records = {
+        name: options.records or WORKLOADS[name].default_records for name in options.workload
+    }
+    results = report.summarise(run_all(records, options))
     if options.json:
         print(json.dumps(results))
     else:
-        print(report.as_text(results, options.records, options.runs, options.tasks))
+        print(report.as_text(results, records, options.runs, options.tasks))
 
 
-def run_workload(workload: str, options: argparse.Namespace) -> dict[str, Figures]:
-    runs: dict[str, list[Figures]] = {system: [] for system in options.systems}
+def run_all(
+    records: dict[str, int], options: argparse.Namespace
+) -> dict[str, dict[str, list[Figures]]]:
+    """Each round runs everything once, so that a machine's changing speed affects all alike."""
+    runs: dict[str, dict[str, list[Figures]]] = {
+        name: {system: [] for system in systems_for(name, options.systems)} for name in records
+    }
     # The system's folder for temporary files may be in memory, where writing costs less.
     cache = Path(os.environ["FRAZIL_CACHE"]).absolute()
     with (
@@ -47,18 +56,28 @@ def run_workload(workload: str, options: argparse.Namespace) -> dict[str, Figure
         Broker(Path(scratch, "kafka"), BROKER_JVM) as broker,
         Registry() as registry,
     ):
-        progress(f"{workload}: loading {options.records:,} records")
-        topic = preload(broker.await_ready(), registry.url, workload, options.records)
-        progress(f"{workload}: loaded, {topic.bytes / topic.records:.1f} bytes a record")
+        kafka = broker.await_ready()
+        topics = []
+        for name, its_records in records.items():
+            progress(f"{name}: loading {its_records:,} records")
+            topic = preload(kafka, registry.url, WORKLOADS[name], its_records)
+            progress(f"{name}: loaded, {topic.bytes / topic.records:.1f} bytes a record")
+            topics.append(topic)
+
         for number in range(1, options.runs + 1):
-            for system in runs:
-                # No run should compete with the write-back of what came before it.
-                os.sync()
-                with TemporaryDirectory(dir=scratch) as folder:
-                    figures = SYSTEMS[system](topic, Path(folder), options.tasks)
-                runs[system].append(figures)
-                progress(f"{workload}: {system}, run {number}: {report.as_line(figures)}")
-    return report.summarise(runs)
+            for topic in topics:
+                for system, its_runs in runs[topic.name].items():
+                    # No run should compete with the write-back of what came before it.
+                    os.sync()
+                    with TemporaryDirectory(dir=scratch) as folder:
+                        figures = SYSTEMS[system](topic, Path(folder), options.tasks)
+                    its_runs.append(figures)
+                    progress(f"{topic.name}: {system}, run {number}: {report.as_line(figures)}")
+    return runs
+
+
+def systems_for(workload: str, chosen: list[str]) -> list[str]:
+    return [system for system in chosen if system != "floor" or workload == EVENTS.name]
 
 
 def progress(message: str) -> None:
@@ -72,12 +91,16 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(
             flag, type=names_among(known), default=everything, help=f"any of {everything} (all)"
         )
-    parser.add_argument("--records", type=count, default=20_000_000, help="per topic (20,000,000)")
+    parser.add_argument("--records", type=count, help="per topic (as many as make about 4 GB)")
     parser.add_argument("--runs", type=count, default=3, help="per system (3)")
     parser.add_argument("--tasks", type=count, default=2, help="the connector's tasks.max (2)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--no-build", action="store_true", help="use the binaries as they are")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.workload = [name for name in options.workload if systems_for(name, options.systems)]
+    if not options.workload:
+        parser.error(f"only {EVENTS.name} has a floor")
+    return options
 
 
 def names_among(known: Collection[str]) -> Callable[[str], list[str]]:

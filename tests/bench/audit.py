@@ -1,4 +1,4 @@
-"""`python -m bench.audit DATA_DIR TABLE RECORDS` checks a table and prints its size as JSON.
+"""`python -m bench.audit DATA_DIR NAMESPACE RECORDS` checks tables and prints their size as JSON.
 
 It is a process of its own because PyIceberg and PyArrow would make the driver large, and the
 driver's size is the least peak RSS that it can measure.
@@ -9,19 +9,27 @@ import sys
 from pathlib import Path
 
 import pyarrow.parquet
+from pyiceberg.manifest import DataFile
 
 from stack.catalogs import Catalog
 from stack.tables import file_faults, live_files, local_path
 
 
 def main() -> None:
-    data_dir, name, records = sys.argv[1:]
-    table = Catalog.embedded(Path(data_dir)).load(name)
-    files = live_files(table)
+    data_dir, namespace, records = sys.argv[1:]
+    catalog = Catalog.embedded(Path(data_dir))
 
-    faults = file_faults(table)
-    if (rows := table.scan().count()) != int(records):
-        faults.append(f"{name} has {rows} rows, not {records}")
+    rows = 0
+    files: list[DataFile] = []
+    faults: list[str] = []
+    for identifier in catalog.client.list_tables(namespace):
+        table = catalog.load(".".join(identifier))
+        rows += table.scan().count()
+        files += live_files(table)
+        faults += file_faults(table)
+
+    if rows != int(records):
+        faults.append(f"the tables in {namespace} have {rows} rows, not {records}")
     # PyIceberg counts from the manifests, so those are held against the files themselves.
     for file in files:
         path = local_path(file.file_path)

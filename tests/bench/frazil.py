@@ -1,4 +1,4 @@
-"""One run of Frazil: a worker that only idles, then a fresh one that drains the topic."""
+"""One run of Frazil: a fresh worker drains the topic. For `events`, another one idles first."""
 
 import json
 import os
@@ -10,11 +10,11 @@ import uuid
 from pathlib import Path
 
 from bench.measure import Figures, await_usage, on_two_cores, poll, rss_mib
-from bench.topic import PARTITIONS, WORKLOADS, Topic
+from bench.topic import PARTITIONS, Topic
+from bench.workloads import EVENTS, NAMESPACE
 from stack.waiting import PATIENCE_SECONDS
 from stack.worker import Connector, Worker
 
-TABLE = "bench.records"
 COMMIT_INTERVAL_MS = 10_000
 SETTLE_SECONDS = 5
 AFTER_DRAIN_SECONDS = 10
@@ -22,7 +22,7 @@ OFFSET_POLL_SECONDS = 0.25
 
 
 def run(topic: Topic, folder: Path, tasks: int) -> Figures:
-    idle = _idle(topic, folder / "idle", tasks)
+    idle = _idle(topic, folder / "idle", tasks) if topic.workload is EVENTS else {}
     return _drain(topic, folder / "drain", tasks) | idle
 
 
@@ -52,21 +52,28 @@ def _drain(topic: Topic, folder: Path, tasks: int) -> Figures:
         _await_drained(topic, worker.create(_fresh_name(), _config(topic, tasks)))
         wall_seconds = time.monotonic() - started
 
-        time.sleep(AFTER_DRAIN_SECONDS)
-        afterwards = {"after_drain_rss_mib": rss_mib(worker)}
+        afterwards: Figures = {}
+        if topic.workload is EVENTS:
+            time.sleep(AFTER_DRAIN_SECONDS)
+            afterwards["after_drain_rss_mib"] = rss_mib(worker)
 
         # `Worker.terminate` would reap the process, and its usage with it.
         os.kill(worker.pid, signal.SIGTERM)
         usage = await_usage(worker)
 
-    audit = [sys.executable, "-m", "bench.audit", str(folder / "data"), TABLE, str(topic.records)]
-    written: Figures = json.loads(subprocess.check_output(audit))
+    audit = [sys.executable, "-m", "bench.audit", str(folder / "data"), NAMESPACE]
+    written: Figures = json.loads(subprocess.check_output([*audit, str(topic.records)]))
     return usage.figures(topic.records, wall_seconds) | written | afterwards
 
 
 def _start_worker(topic: Topic, folder: Path) -> Worker:
     with on_two_cores():
-        return Worker.run(topic.kafka.bootstrap_servers, folder / "data", folder / "frazil.log")
+        return Worker.run(
+            topic.kafka.bootstrap_servers,
+            folder / "data",
+            folder / "frazil.log",
+            topic.workload.worker_arguments,
+        )
 
 
 def _fresh_name() -> str:
@@ -78,11 +85,10 @@ def _config(topic: Topic, tasks: int) -> dict[str, str]:
     return {
         "connector.class": "iceberg",
         "tasks.max": str(tasks),
-        "topics": topic.workload,
+        "topics": topic.name,
         "value.converter.schema.registry.url": topic.registry_url,
-        "iceberg.tables": TABLE,
         "iceberg.control.commit.interval-ms": str(COMMIT_INTERVAL_MS),
-        **WORKLOADS[topic.workload],
+        **topic.workload.connector_config,
     }
 
 
@@ -98,7 +104,7 @@ def _await_health(worker: Worker) -> None:
 
 def _await_drained(topic: Topic, connector: Connector) -> None:
     """Watches the group's offsets, which follow each table commit and cost the worker nothing."""
-    partitions = topic.kafka.partitions(topic.workload)
+    partitions = topic.kafka.partitions(topic.name)
     with topic.kafka.consumer(f"connect-{connector.name}") as consumer:
         committed = 0
 

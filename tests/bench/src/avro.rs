@@ -18,7 +18,12 @@ impl<'a> Writer<'a> {
         Self(payload)
     }
 
-    /// Writes a long or an int, which are encoded alike.
+    /// Goes on after the fields that `payload` already holds.
+    pub(crate) fn appending(payload: &'a mut Vec<u8>) -> Self {
+        Self(payload)
+    }
+
+    /// Writes a long, an int or the index of an enum's symbol, which are encoded alike.
     pub(crate) fn long(&mut self, value: i64) {
         let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
         while zigzag >= 0x80 {
@@ -26,6 +31,10 @@ impl<'a> Writer<'a> {
             zigzag >>= 7;
         }
         self.0.push(zigzag as u8);
+    }
+
+    pub(crate) fn float(&mut self, value: f32) {
+        self.0.extend_from_slice(&value.to_le_bytes());
     }
 
     pub(crate) fn double(&mut self, value: f64) {
@@ -36,9 +45,20 @@ impl<'a> Writer<'a> {
         self.0.push(u8::from(value));
     }
 
-    pub(crate) fn string(&mut self, value: &str) {
+    pub(crate) fn bytes(&mut self, value: &[u8]) {
         self.long(value.len() as i64);
-        self.0.extend_from_slice(value.as_bytes());
+        self.0.extend_from_slice(value);
+    }
+
+    /// Writes a decimal of type `bytes`, in the fewest bytes that leave room for the sign.
+    pub(crate) fn decimal(&mut self, unscaled: i64) {
+        let bits = i64::BITS - (unscaled ^ (unscaled >> 63)).leading_zeros();
+        let length = bits as usize / 8 + 1;
+        self.bytes(&unscaled.to_be_bytes()[8 - length..]);
+    }
+
+    pub(crate) fn string(&mut self, value: &str) {
+        self.bytes(value.as_bytes());
     }
 
     /// Writes the string of `prefix` and then the last `width` digits of `number`.
@@ -61,6 +81,25 @@ impl<'a> Writer<'a> {
     /// Starts a `["null", T]` union. If the value is present, it must come next.
     pub(crate) fn presence(&mut self, is_present: bool) {
         self.0.push(if is_present { VALUE_BRANCH } else { NULL_BRANCH });
+    }
+
+    /// Writes a whole `["null", T]` union.
+    pub(crate) fn optional<T>(&mut self, value: Option<T>, write: impl FnOnce(&mut Self, T)) {
+        self.presence(value.is_some());
+        if let Some(value) = value {
+            write(self, value);
+        }
+    }
+
+    /// Writes an array or a map as one block. `write` is given the index of each entry.
+    pub(crate) fn entries(&mut self, count: usize, mut write: impl FnMut(&mut Self, usize)) {
+        if count > 0 {
+            self.long(count as i64);
+        }
+        for index in 0..count {
+            write(self, index);
+        }
+        self.long(0);
     }
 }
 
@@ -155,5 +194,15 @@ mod tests {
         assert_eq!((reader.long(), reader.long()), (Some(-64), Some(64)));
         assert_eq!(reader.bytes(), Some(b"x0ab".as_slice()));
         assert_eq!(reader.end(), Some(()));
+    }
+
+    #[test]
+    fn arrays_of_decimals_are_encoded_as_the_specification_says() {
+        let mut payload = Vec::new();
+        let mut writer = Writer::appending(&mut payload);
+        let decimals = [0_i64, 127, 128, -128];
+        writer.entries(decimals.len(), |writer, index| writer.decimal(decimals[index]));
+        writer.entries(0, |_, _| {});
+        assert_eq!(payload, b"\x08\x02\x00\x02\x7f\x04\x00\x80\x02\x80\x00\x00");
     }
 }

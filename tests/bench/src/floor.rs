@@ -46,7 +46,7 @@ pub(crate) fn run(topic: &Topic) -> Result<Written> {
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
         .set_statistics_enabled(EnabledStatistics::None)
         .build();
-    let schema = topic.workload.decoder(0).finish()?.schema();
+    let schema = topic.workload.decoder(0)?.finish()?.schema();
     let mut writer = ArrowWriter::try_new(io::sink(), schema, Some(properties))?;
 
     for start in (0..topic.records).step_by(BATCH_ROWS) {
@@ -75,7 +75,7 @@ fn assigned_consumer(topic: &Topic) -> Result<BaseConsumer> {
 
 fn read_batch(queue: &mut Queue<'_>, workload: Workload, rows: usize) -> Result<RecordBatch> {
     let started = Instant::now();
-    let mut decoder = workload.decoder(rows);
+    let mut decoder = workload.decoder(rows)?;
     let mut missing = rows;
     while missing > 0 {
         let messages = queue.fetch(missing);

@@ -13,7 +13,7 @@ use crate::{Result, Topic};
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Deals the records to the partitions in turn, and returns their size before compression.
-pub(crate) fn run(topic: &Topic, schema_id: u32, seed: u64) -> Result<usize> {
+pub(crate) fn run(topic: &Topic, schema_ids: &[u32], seed: u64) -> Result<usize> {
     let producer: BaseProducer<Deliveries> = ClientConfig::new()
         .set("bootstrap.servers", &topic.bootstrap_servers)
         .set("compression.type", "lz4")
@@ -24,7 +24,7 @@ pub(crate) fn run(topic: &Topic, schema_id: u32, seed: u64) -> Result<usize> {
         .set("linger.ms", "2000")
         .create_with_context(Deliveries::default())?;
 
-    let mut generator = topic.workload.generator(schema_id, seed, topic.records);
+    let mut generator = topic.workload.generator(schema_ids, seed, topic.records)?;
     let mut payload = Vec::new();
     let mut bytes = 0;
     for partition in (0..topic.partitions).cycle().take(topic.records) {

@@ -23,8 +23,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(name = "frazil-bench")]
 enum Command {
-    /// Prints a workload's Avro schema.
-    Schema {
+    /// Prints the versions of a workload's Avro schema as a JSON array, oldest first.
+    Schemas {
         #[arg(long, value_enum)]
         workload: Workload,
     },
@@ -32,9 +32,9 @@ enum Command {
     Load {
         #[command(flatten)]
         topic: Topic,
-        /// The id that the registry gave the workload's schema.
-        #[arg(long)]
-        schema_id: u32,
+        /// The ids that the registry gave the workload's schemas, in their order.
+        #[arg(long, required = true, value_delimiter = ',')]
+        schema_ids: Vec<u32>,
         /// The same seed and record count give the same records.
         #[arg(long, default_value_t = 1)]
         seed: u64,
@@ -73,9 +73,9 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Schema { workload } => print!("{}", workload.schema()),
-        Command::Load { topic, schema_id, seed } => {
-            let bytes = load::run(&topic, schema_id, seed)?;
+        Command::Schemas { workload } => println!("[{}]", workload.schemas().join(",\n")),
+        Command::Load { topic, schema_ids, seed } => {
+            let bytes = load::run(&topic, &schema_ids, seed)?;
             println!(r#"{{"records": {}, "bytes": {bytes}}}"#, topic.records);
         }
         Command::Floor { topic } => {

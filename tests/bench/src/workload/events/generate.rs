@@ -1,15 +1,13 @@
-//! Makes the records of `events`. Every value is drawn uniformly.
+//! Makes events. Every value is drawn uniformly, and is the same whichever fields are written.
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use super::fields::Field;
 use crate::avro::Writer;
 use crate::workload::Generator;
+use crate::workload::clock::Clock;
 
-/// 2026-01-01T12:00:00Z.
-const START_MICROS: i64 = 1_767_268_800_000_000;
-/// However many records there are, they span three days, and so touch four daily partitions.
-const SPAN_MICROS: i64 = 3 * 24 * 3600 * 1_000_000;
 const MAX_LATENESS_MICROS: i64 = 5_000_000;
 
 const USERS: u32 = 1_000_000;
@@ -17,34 +15,52 @@ const URLS: u32 = 10_000_000;
 const KINDS: [&str; 5] = ["view", "click", "scroll", "search", "purchase"];
 const COUNTRIES: [&str; 6] = ["US", "DE", "IN", "BR", "JP", "GB"];
 
+pub(crate) struct Event<'a> {
+    pub id: u128,
+    pub micros: i64,
+    pub user: u32,
+    pub item: u32,
+    pub duration: i64,
+    pub amount: Option<f64>,
+    pub is_bot: bool,
+    pub kind: &'a str,
+    pub referrer: Option<&'a str>,
+    pub country: &'a str,
+    pub agent: &'a str,
+}
+
 pub(crate) struct EventGenerator {
-    schema_id: u32,
+    /// The schema id and fields of each version.
+    versions: Vec<(u32, &'static [Field])>,
+    written: usize,
     random: SmallRng,
-    now_micros: i64,
-    step_micros: i64,
+    clock: Clock,
     referrers: Vec<String>,
     agents: Vec<String>,
 }
 
 impl EventGenerator {
-    pub(crate) fn new(schema_id: u32, seed: u64, records: usize) -> Self {
+    /// A generator whose `versions`, each with the id at the same position, take turns.
+    pub(crate) fn new(
+        schema_ids: &[u32],
+        versions: &[&'static [Field]],
+        seed: u64,
+        records: usize,
+    ) -> Self {
         let browser = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome";
         Self {
-            schema_id,
+            versions: schema_ids.iter().copied().zip(versions.iter().copied()).collect(),
+            written: 0,
             random: SmallRng::seed_from_u64(seed),
-            now_micros: START_MICROS,
-            step_micros: SPAN_MICROS / records.max(1) as i64,
+            clock: Clock::new(records),
             referrers: (0..300).map(|site| format!("https://site{site:03}.example.org/")).collect(),
             agents: (100..140).map(|major| format!("{browser}/{major} Safari/537.36")).collect(),
         }
     }
-}
 
-impl Generator for EventGenerator {
-    fn write_next(&mut self, payload: &mut Vec<u8>) {
-        self.now_micros += self.step_micros;
+    fn draw(&mut self) -> Event<'_> {
         let random = &mut self.random;
-        let event_id: u128 = random.random();
+        let id: u128 = random.random();
         let lateness: i64 = random.random_range(0..MAX_LATENESS_MICROS);
         let user: u32 = random.random_range(0..USERS);
         let item: u32 = random.random_range(0..URLS);
@@ -53,26 +69,31 @@ impl Generator for EventGenerator {
         let has_referrer = random.random_bool(0.5);
         let has_amount = random.random_bool(0.2);
         let is_bot = random.random_bool(0.05);
+        Event {
+            id,
+            micros: self.clock.tick() - lateness,
+            user,
+            item,
+            duration,
+            amount: has_amount.then_some(f64::from(cents) / 100.0),
+            is_bot,
+            kind: pick(random, &KINDS),
+            referrer: if has_referrer { Some(pick(random, &self.referrers)) } else { None },
+            country: pick(random, &COUNTRIES),
+            agent: pick(random, &self.agents),
+        }
+    }
+}
 
-        let mut record = Writer::framed(payload, self.schema_id);
-        record.numbered::<16>("", event_id, 32);
-        record.long(self.now_micros - lateness);
-        record.long(i64::from(user));
-        record.numbered::<10>("sess-", u128::from(user), 7);
-        record.string(pick(random, &KINDS));
-        record.numbered::<10>("https://shop.example.com/catalog/item/", u128::from(item), 7);
-        record.presence(has_referrer);
-        if has_referrer {
-            record.string(pick(random, &self.referrers));
+impl Generator for EventGenerator {
+    fn write_next(&mut self, payload: &mut Vec<u8>) {
+        let (schema_id, fields) = self.versions[self.written % self.versions.len()];
+        self.written += 1;
+        let event = self.draw();
+        let mut record = Writer::framed(payload, schema_id);
+        for field in fields {
+            (field.write)(&event, &mut record);
         }
-        record.string(pick(random, &COUNTRIES));
-        record.string(pick(random, &self.agents));
-        record.long(duration);
-        record.presence(has_amount);
-        if has_amount {
-            record.double(f64::from(cents) / 100.0);
-        }
-        record.boolean(is_bot);
     }
 }
 

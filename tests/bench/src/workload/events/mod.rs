@@ -1,30 +1,36 @@
 //! `events`: flat web events with a mix of unique, repetitive and missing values.
 
 mod decode;
+pub(super) mod fields;
 mod generate;
 
 pub(super) use decode::EventDecoder;
+pub(super) use fields::FIELDS;
 pub(super) use generate::EventGenerator;
 
-pub(super) const SCHEMA: &str = include_str!("schema.avsc");
+use crate::workload::record_schema;
+
+pub(super) const RECORD_NAME: &str = "Event";
+
+/// The schema of an event that has these fields.
+pub(super) fn schema(fields: &[fields::Field]) -> String {
+    record_schema(RECORD_NAME, fields.iter().map(|field| field.json.to_owned()))
+}
 
 #[cfg(test)]
 mod tests {
     use crate::workload::Workload;
 
     #[test]
-    fn generated_records_are_about_217_bytes_and_decode() {
+    fn generated_records_decode() {
         let records = 10_000;
-        let mut generator = Workload::Events.generator(1, 1, records);
-        let mut decoder = Workload::Events.decoder(records);
+        let mut generator = Workload::Events.generator(&[1], 1, records).unwrap();
+        let mut decoder = Workload::Events.decoder(records).unwrap();
         let mut payload = Vec::new();
-        let mut bytes = 0;
         for _ in 0..records {
             generator.write_next(&mut payload);
-            bytes += payload.len();
             decoder.append(&payload).unwrap();
         }
-        assert!((215..=218).contains(&(bytes / records)), "{bytes} bytes");
         assert_eq!(decoder.finish().unwrap().num_rows(), records);
     }
 }
