@@ -9,7 +9,7 @@ import itertools
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,10 +20,10 @@ import requests
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
-from schemas import EVENT, TAGGED_EVENT, event, tagged_event
+from schemas import EVENT, ORDER, TAGGED_EVENT, encode, event, tagged_event
 from stack.catalogs import Catalog
 from stack.kafka import Kafka
-from stack.producer import AvroProducer
+from stack.producer import AvroProducer, AvroSchema, framed
 from stack.proxy import Proxy
 from stack.registry import Registry
 from stack.tables import Row, file_faults, history, live_files, read_rows, stored_offsets
@@ -75,8 +75,11 @@ class Scenario:
         self.group = f"connect-{self.name}"
         self.topic = f"{self.name}-events"
         self.table_name = f"{self.namespace}.events"
+        self.dead_letter_topic = f"{self.name}-dead-letters"
+        self.dead_letter_table = f"{self.namespace}.dead_letters"
         self.partitions = range(0)
         self.expected_ids: set[int] = set()
+        self.ids_by_kind: dict[str | None, list[int]] = {}
         self._ids = itertools.count()
 
     # Services and workers
@@ -129,6 +132,19 @@ class Scenario:
         }
         return {key: value for key, value in config.items() if value is not None}
 
+    def by_kind(self) -> Config:
+        """Overrides that send each order to the table that is named for its kind."""
+        pattern = f"{self.namespace}.{{field:kind}}"
+        return {"iceberg.tables": None, "iceberg.tables.name-pattern": pattern}
+
+    def tolerant(self, *, table: bool = True, topic: bool = False) -> Config:
+        """Overrides that send rejected records to the dead-letter table, the topic, or both."""
+        return {
+            "errors.tolerance": "all",
+            "errors.deadletterqueue.table.name": self.dead_letter_table if table else None,
+            "errors.deadletterqueue.topic.name": self.dead_letter_topic if topic else None,
+        }
+
     def start(self, overrides: Config | None = None, *arguments: str, **options: Any) -> Connector:
         """Starts a worker, as `start_worker` does, and creates the connector on it."""
         return self.start_worker(*arguments, **options).create(self.name, self.config(overrides))
@@ -175,6 +191,32 @@ class Scenario:
         ids = self.expect(count)
         self.producer.send(topic or self.topic, schema, map(make, ids), self.partitions)
         return ids
+
+    def produce_orders(self, *kinds: str | None) -> list[int]:
+        """Sends an order of each kind in turn, once for every partition."""
+        orders = []
+        for kind in kinds:
+            ids = self.expect(len(self.partitions))
+            self.ids_by_kind.setdefault(kind, []).extend(ids)
+            orders += [{"id": number, "kind": kind} for number in ids]
+        self.producer.send(self.topic, ORDER, orders, self.partitions)
+        return [order["id"] for order in orders]
+
+    def register(self, *schemas: AvroSchema) -> list[int]:
+        """Gives the schemas their ids, so that each is newer than the one before."""
+        return [self.producer.register(f"{self.topic}-value", s).schema_id for s in schemas]
+
+    def payload(self, schema: AvroSchema, value: object) -> bytes:
+        """The bytes that a producer would send."""
+        (schema_id,) = self.register(schema)
+        return framed(schema_id, encode(schema, value))
+
+    def send_in_turn(self, *steps: tuple[AvroSchema, Row]) -> list[Row]:
+        """Sends each value once the one before is committed, and returns all rows by `id`."""
+        for count, (schema, value) in enumerate(steps, len(self.ids()) + 1):
+            self.producer.send(self.topic, schema, [value])
+            rows = self.await_rows(count)
+        return rows
 
     @contextmanager
     def streaming(self) -> Iterator[None]:
@@ -228,9 +270,9 @@ class Scenario:
     def table(self) -> Table:
         return self.catalog.load(self.table_name)
 
-    def ids(self) -> list[int]:
+    def ids(self, name: str | None = None) -> list[int]:
         """The sorted ids that the table holds now."""
-        table = self.catalog.find(self.table_name)
+        table = self.catalog.find(name or self.table_name)
         rows = read_rows(table, selected_fields=("id",)) if table else []
         return sorted(row["id"] for row in rows)
 
@@ -262,22 +304,35 @@ class Scenario:
         assert file_faults(table, branch) == []
         return table
 
-    def await_rows(self, count: int) -> list[Row]:
+    def await_rows(self, count: int, name: str | None = None) -> list[Row]:
         """Waits for this many rows, and returns them in the order of their `id`."""
-        return sorted(read_rows(self.await_table(count)), key=lambda row: row["id"])
+        return sorted(read_rows(self.await_table(count, name)), key=lambda row: row["id"])
 
-    def await_each_once(self, name: str | None = None, branch: str = "main") -> Table:
-        """Waits until the table holds every expected event, and checks that it holds no more."""
-        table = self.await_table(len(self.expected_ids), name, branch)
+    def await_letters(self, count: int) -> list[Row]:
+        """Waits for this many rows in the dead-letter table, and returns them by position."""
+        rows = read_rows(self.await_table(count, self.dead_letter_table))
+        return sorted(rows, key=lambda row: (row["partition"], row["offset"]))
+
+    def await_each_once(
+        self, name: str | None = None, branch: str = "main", ids: Iterable[int] | None = None
+    ) -> Table:
+        """Waits until the table holds every expected event, or just `ids`, and no more."""
+        expected = self.expected_ids if ids is None else set(ids)
+        table = self.await_table(len(expected), name, branch)
         found = Counter(row["id"] for row in read_rows(table, branch, selected_fields=("id",)))
         faults = {
-            "lost": sorted(self.expected_ids - found.keys()),
+            "lost": sorted(expected - found.keys()),
             "doubled": sorted(number for number, times in found.items() if times > 1),
-            "unexpected": sorted(found.keys() - self.expected_ids),
+            "unexpected": sorted(found.keys() - expected),
         }
         assert faults == {"lost": [], "doubled": [], "unexpected": []}
         _assert_offsets_cover_the_rows(history(table, branch), self.name)
         return table
+
+    def await_orders(self, *kinds: str) -> None:
+        """Waits until the table of each kind holds every order of that kind once."""
+        for kind in kinds:
+            self.await_each_once(f"{self.namespace}.{kind}", ids=self.ids_by_kind[kind])
 
     def prove_recovery(self, name: str | None = None) -> Table:
         """Checks each-once behind new events on every partition.

@@ -4,6 +4,8 @@ import io
 from typing import Any
 
 import fastavro
+from pyiceberg.schema import Schema
+from pyiceberg.types import LongType, NestedField, StringType
 
 from stack.producer import AvroSchema
 
@@ -15,6 +17,12 @@ def record(name: str, /, **fields: AvroSchema) -> dict[str, Any]:
         default = {"default": None} if isinstance(kind, list) and kind[0] == "null" else {}
         declared.append({"name": field, "type": kind, **default})
     return {"type": "record", "name": name, "fields": declared}
+
+
+def described(schema: dict[str, Any], field: str, **attributes: Any) -> dict[str, Any]:
+    """The record with more attributes, such as a doc or aliases, on one field."""
+    fields = [f | attributes if f["name"] == field else f for f in schema["fields"]]
+    return schema | {"fields": fields}
 
 
 def optional(kind: AvroSchema) -> AvroSchema:
@@ -50,6 +58,8 @@ def encode(schema: AvroSchema, value: object) -> bytes:
 
 EVENT = record("Event", id="long", note="string")
 TAGGED_EVENT = record("Event", id="long", tag=optional("string"), note="string")
+EVENT_COLUMNS = Schema(NestedField(1, "id", LongType()), NestedField(2, "note", StringType()))
+ORDER = record("Order", id="long", kind=optional("string"))
 
 
 def event(number: int) -> dict[str, Any]:

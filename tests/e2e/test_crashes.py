@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from scenario import on_both_catalogs
+from schemas import EVENT_COLUMNS
+from stack.tables import spec_of
 
 # The failpoints on both sides of each durable step, by when the step is taken.
 STORING_THE_CONNECTOR = ["connector.before-save", "connector.after-save"]
@@ -32,6 +34,8 @@ IN_EVERY_COMMIT = [
     "floor.after-advance",
 ]
 IN_A_SCHEMA_CHANGE = ["schema.before-commit", "schema.after-commit"]
+IN_A_SPEC_CHANGE = ["spec.before-commit", "spec.after-commit"]
+FOR_THE_DEAD_LETTER_TOPIC = ["dead-letters.before-flush", "dead-letters.after-flush"]
 # A REST catalog writes the metadata file itself.
 IN_THE_SQL_CATALOG = ["metadata-file.before-write", "metadata-file.after-write"]
 
@@ -73,6 +77,8 @@ def test_every_failpoint_in_the_sources_is_exercised():
         *BEFORE_THE_FIRST_COMMIT,
         *IN_EVERY_COMMIT,
         *IN_A_SCHEMA_CHANGE,
+        *IN_A_SPEC_CHANGE,
+        *FOR_THE_DEAD_LETTER_TOPIC,
         *IN_THE_SQL_CATALOG,
     }
 
@@ -126,6 +132,35 @@ def test_a_kill_while_the_schema_changes(scenario, failpoint):
     assert scenario.prove_recovery().schema().column_names == ["id", "note", "tag"]
     rows = scenario.await_rows(len(scenario.expected_ids))
     assert {row["id"]: row["tag"] for row in rows if row["tag"]} == {n: f"tag {n}" for n in tagged}
+
+
+@pytest.mark.parametrize("failpoint", IN_A_SPEC_CHANGE)
+def test_a_kill_while_the_partition_spec_changes(scenario, failpoint):
+    scenario.catalog.create_table(scenario.table_name, EVENT_COLUMNS)
+    scenario.create_topic(3)
+    scenario.produce(30)
+    scenario.start_until(failpoint, {"iceberg.tables.default-partition-by": "bucket(id, 4)"}).kill()
+
+    scenario.restart()
+
+    table = scenario.prove_recovery()
+    assert spec_of(table) == [("bucket[4]", "id")]
+    assert len(table.specs()) == 2
+
+
+@pytest.mark.parametrize("failpoint", FOR_THE_DEAD_LETTER_TOPIC)
+def test_a_kill_while_dead_letters_are_sent(scenario, failpoint):
+    scenario.create_topic()
+    scenario.producer.send_raw(scenario.topic, [b"first", b"second"])
+    scenario.produce(10)
+    scenario.start_until(failpoint, scenario.tolerant(table=False, topic=True)).kill()
+    assert scenario.floor().get(0, 0) == 0
+
+    scenario.restart()
+
+    scenario.prove_recovery()
+    letters = scenario.kafka.read(scenario.dead_letter_topic)
+    assert {letter.value() for letter in letters} == {b"first", b"second"}
 
 
 @on_both_catalogs

@@ -76,17 +76,18 @@ def test_offsets_that_compaction_removed_are_no_loss(scenario):
     scenario.await_each_once()
 
 
-def test_tombstones_are_skipped(scenario):
+def test_tombstones_are_skipped_and_counted(scenario):
     scenario.create_topic()
     scenario.producer.send_raw(scenario.topic, [None], key=b"gone")
     scenario.produce(5)
     scenario.producer.send_raw(scenario.topic, [None, None], key=b"gone")
     scenario.produce(5)
 
-    scenario.start()
+    connector = scenario.start()
 
     head = scenario.await_each_once().current_snapshot()
     assert stored_offsets(head, scenario.name) == {(scenario.topic, 0): 13}
+    connector.await_skipped(tombstones=3)
 
 
 def test_a_new_connector_starts_at_the_oldest_record_that_is_left(scenario):

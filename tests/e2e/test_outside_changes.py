@@ -1,11 +1,14 @@
 """When others change the topic or the table, the connector recovers, or stops and says why."""
 
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.schema import Schema
+from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import LongType, NestedField, StringType
 
 from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
-from stack.tables import history
+from schemas import EVENT_COLUMNS
+from stack.tables import history, ids_in, live_files, local_path
 
 while_running_or_not = pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
 
@@ -30,6 +33,49 @@ def compact_and_expire(scenario):
     older = [snapshot.snapshot_id for snapshot in history(table)[:-1]]
     table.maintenance.expire_snapshots().by_ids(older).commit()
     assert len(scenario.table().snapshots()) == 1
+
+
+@on_both_catalogs
+def test_a_new_spec_sort_order_and_codec_are_picked_up_by_the_next_commit(scenario):
+    connector = ingest(scenario, 10)
+    scenario.table().update_spec().add_field("id", TruncateTransform(10)).commit()
+    scenario.table().update_sort_order().desc("id", IdentityTransform()).commit()
+    gzip = {"write.parquet.compression-codec": "gzip"}
+    scenario.table().transaction().set_properties(gzip).commit_transaction()
+    altered = scenario.table()
+    scenario.produce(10)
+    scenario.await_each_once()
+    connector.commit()
+
+    scenario.produce(20)
+
+    table = scenario.await_each_once()
+    files = [file for file in live_files(table) if max(ids_in(file)) >= 20]
+    assert {file.partition[0] for file in files} == {20, 30}
+    for file in files:
+        assert file.spec_id == altered.spec().spec_id
+        footer = pq.read_metadata(local_path(file.file_path))
+        assert footer.row_group(0).column(0).compression == "GZIP"
+    assert table.sort_order() == altered.sort_order()
+    reported = connector.tables()[scenario.table_name]["sort_order"]
+    assert [(f["source-id"], f["direction"]) for f in reported["fields"]] == [(1, "desc")]
+
+
+def test_a_column_that_another_engine_adds_is_filled_even_with_evolution_off(scenario):
+    scenario.catalog.create_table(scenario.table_name, EVENT_COLUMNS)
+    scenario.create_topic()
+    scenario.produce(1, tagged=True)
+    connector = scenario.start({"iceberg.tables.evolve-schema-enabled": "false"})
+    scenario.await_each_once()
+    scenario.table().update_schema().add_column("tag", StringType()).commit()
+    scenario.produce(1, tagged=True)
+    scenario.await_each_once()
+    connector.commit()
+
+    scenario.produce(1, tagged=True)
+
+    before, _, after = scenario.await_rows(3)
+    assert (before["tag"], after["tag"]) == (None, "tag 2")
 
 
 @on_both_catalogs

@@ -4,7 +4,6 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
 
-import pyarrow.parquet as pq
 import pytest
 from pyiceberg.expressions import EqualTo, IsNull
 from pyiceberg.expressions.literals import literal
@@ -15,7 +14,7 @@ from pyiceberg.types import LongType, NestedField, StringType
 
 from scenario import on_both_catalogs
 from schemas import decimal, fixed, logical, optional, record
-from stack.tables import live_files, local_path, read_rows, read_rows_in_java
+from stack.tables import ids_in, live_files, local_path, read_rows, read_rows_in_java, spec_of
 
 # Just before 1970, its first instant, and a time that is already in 2026 in the worker's zone.
 WALL_TIMES = [
@@ -58,16 +57,6 @@ TRANSFORMS = {
     "day": ("day({})", ["born", "at", "wall"]),
     "hour": ("hour({})", ["at", "wall"]),
 }
-
-
-def spec_of(table):
-    """The transform and source column of each partition field."""
-    schema = table.schema()
-    return [(str(f.transform), schema.find_column_name(f.source_id)) for f in table.spec().fields]
-
-
-def ids_in(file):
-    return pq.ParquetFile(local_path(file.file_path)).read(["id"])["id"].to_pylist()
 
 
 def assert_filter_finds(table, column, row):

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from scenario import on_shared_catalogs
+from schemas import EVENT_COLUMNS, event, optional, record
 from stack.catalogs import COMMIT_SNAPSHOT, CREATE_TABLE
 
 
@@ -140,6 +141,33 @@ def test_the_loser_of_a_race_to_create_the_table_writes_to_the_winners(scenario)
 
     assert slow.await_upstream_status() == 409
     scenario.prove_recovery()
+
+
+@on_shared_catalogs
+@pytest.mark.parametrize("rivals_column", ["colour", "size"], ids=["same", "different"])
+def test_the_loser_of_a_race_to_change_the_schema_uses_the_winners_ids(scenario, rivals_column):
+    def send(sender, number, column):
+        schema = record("Event", id="long", note="string", **{column: optional("string")})
+        sender.create_topic()
+        sender.producer.send(sender.topic, schema, [event(number) | {column: f"{column} {number}"}])
+
+    rival = scenario.sibling()
+    rival.table_name = scenario.table_name
+    scenario.catalog.create_table(scenario.table_name, EVENT_COLUMNS)
+    send(scenario, 0, "colour")
+    send(rival, 1, rivals_column)
+    slow = scenario.start_until("schema.before-commit", data_dir="slow")
+    rival.start(data_dir="quick")
+    rival.await_table(1)
+
+    slow.wake()
+
+    blank = {"colour": None, rivals_column: None}
+    assert scenario.await_rows(2) == [
+        event(0) | blank | {"colour": "colour 0"},
+        event(1) | blank | {rivals_column: f"{rivals_column} 1"},
+    ]
+    assert scenario.table().schema().find_field(rivals_column).field_id == 3
 
 
 @on_shared_catalogs

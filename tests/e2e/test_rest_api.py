@@ -1,7 +1,12 @@
 """The REST API has Kafka Connect's shapes and status codes."""
 
+from datetime import datetime
+
 import pytest
 import requests
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.table.sorting import SortOrder
 
 from scenario import NO_TIMED_COMMITS
 
@@ -74,7 +79,7 @@ def test_a_healthy_status_has_connects_shape_and_no_trace(scenario, worker):
     for part in [status["connector"], *status["tasks"]]:
         assert part["state"] == "RUNNING"
         assert part["worker_id"] == worker.url.removeprefix("http://")
-        assert not part.keys() & {"trace", "waiting_for"}
+        assert not part.keys() & {"trace", "waiting_for", "warnings", "skipped"}
     assert worker.call("GET", "/connectors?expand=status") == {scenario.name: {"status": status}}
     assert worker.call("GET", "/connectors?expand=status&expand=info") == {
         scenario.name: {"status": status, "info": worker.call("GET", connector.path)}
@@ -135,11 +140,41 @@ def test_commit_answers_with_offsets_that_are_already_in_the_table(scenario, wor
     } in offsets
 
 
+def test_tables_describes_a_table_before_and_after_it_exists(scenario, worker):
+    partitioned = {"iceberg.tables.default-partition-by": "truncate(id, 10)"}
+    connector = worker.create(scenario.name, scenario.config(partitioned))
+    absent = scenario.wait_for("the table to be listed", connector.tables)[scenario.table_name]
+    for key in ("uuid", "schema", "spec", "sort_order", "last_commit", "last_error"):
+        assert absent[key] is None, key
+
+    scenario.produce(15)
+    table = scenario.await_each_once()
+    connector.commit()
+
+    report = worker.call("GET", f"{connector.path}/tables")
+    assert report["name"] == scenario.name
+    (entry,) = report["tables"]
+    assert (entry["name"], entry["branch"]) == (scenario.table_name, "main")
+    assert entry["uuid"] == str(table.metadata.table_uuid)
+    assert Schema.model_validate(entry["schema"]) == table.schema()
+    assert PartitionSpec.model_validate(entry["spec"]) == table.spec()
+    assert SortOrder.model_validate(entry["sort_order"]) == table.sort_order()
+    assert entry["offsets"] == {scenario.topic: {"0": 8, "1": 7}}
+    assert entry["last_error"] is None
+    head, commit = table.current_snapshot(), entry["last_commit"]
+    assert commit["snapshot_id"] == head.snapshot_id
+    assert commit["records"] == int(head.summary["added-records"])
+    assert commit["files"] == int(head.summary["added-data-files"])
+    committed_at = datetime.fromisoformat(commit["time"]).timestamp()
+    assert committed_at == pytest.approx(head.timestamp_ms / 1000, abs=30)
+
+
 def test_an_unknown_connector_or_route_is_404(worker):
     routes = [
         ("GET", ""),
         ("GET", "/config"),
         ("GET", "/status"),
+        ("GET", "/tables"),
         ("PUT", "/pause"),
         ("PUT", "/resume"),
         ("POST", "/restart"),
@@ -180,6 +215,16 @@ def test_each_kind_of_invalid_config_names_its_key(scenario, worker):
         ("iceberg.catalog.type", {"iceberg.catalog.type": "teapot"}),
         ("iceberg.catalog.uri", {"iceberg.catalog.type": "rest"}),
         ("value.converter", {"value.converter": "teapot"}),
+        ("errors.tolerance", {"errors.tolerance": "some"}),
+        ("errors.storm.window.ms", {"errors.storm.window.ms": "999"}),
+        (
+            "errors.deadletterqueue.topic.name",
+            {"errors.tolerance": "all", "errors.deadletterqueue.topic.name": scenario.topic},
+        ),
+        ("on-incompatible-change", {"iceberg.tables.on-incompatible-change": "guess"}),
+        ("route-field", {"iceberg.tables": None, "iceberg.tables.dynamic-enabled": "true"}),
+        ("name-pattern", {"iceberg.tables.name-pattern": "lake.{topic}"}),
+        ("name-pattern", {"iceberg.tables": None, "iceberg.tables.name-pattern": "lake.{teapot}"}),
     ]
     for key, wrong in cases:
         body = {"name": scenario.name, "config": scenario.config(wrong)}

@@ -9,10 +9,8 @@ from pyiceberg.table.snapshots import Operation
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
 from scenario import NO_TIMED_COMMITS, on_both_catalogs
-from schemas import array, event, logical, optional, record, tagged_event
+from schemas import EVENT_COLUMNS, array, event, logical, optional, record, tagged_event
 from stack.tables import history, live_files, read_rows, read_rows_in_java, stored_offsets
-
-EVENT_COLUMNS = Schema(NestedField(1, "id", LongType()), NestedField(2, "note", StringType()))
 
 
 def by_id(rows):

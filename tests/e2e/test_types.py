@@ -101,6 +101,12 @@ COLUMNS = {
         [variable_decimal(15, 1), variable_decimal(-25, 5), variable_decimal(7, -2)],
         ["1.5", "-0.00025", "700"],
     ),
+    "variable_decimal_by_name": Column(
+        "io.debezium.data.VariableScaleDecimal",
+        "string",
+        [variable_decimal(-25, 5), variable_decimal(0, 0), variable_decimal(15, 1)],
+        ["-0.00025", "0", "1.5"],
+    ),
     "date": Column(logical("int", "date"), "date", [date.min, date(1969, 12, 31), date.max]),
     "time_millis": Column(
         logical("int", "time-millis"), "time", [time.min, time(12, 30), time(23, 59, 59, 999_000)]
@@ -154,6 +160,9 @@ COLUMNS = {
         "date",
         [20454, 0, -1],
         [instant.date() for instant in instants(0)],
+    ),
+    "debezium_millis": Column(
+        tagged("long", "io.debezium.time.Timestamp"), "timestamp", MILLIS, instants(123_000)
     ),
     "debezium_micros": Column(
         tagged("long", "io.debezium.time.MicroTimestamp"), "timestamp", MICROS, instants(123_456)

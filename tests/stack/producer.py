@@ -88,11 +88,12 @@ class AvroProducer:
         payloads: Iterable[bytes | None],
         partition: int = 0,
         key: bytes | None = None,
+        **fields: Any,
     ) -> None:
-        """Sends bytes as they are. None is a tombstone."""
+        """Sends bytes as they are. None is a tombstone. `fields` are `headers` or `timestamp`."""
         with self._batch(topic):
             for payload in payloads:
-                self._enqueue(topic, payload, partition=partition, key=key)
+                self._enqueue(topic, payload, partition=partition, key=key, **fields)
 
     def begin_transaction(self) -> None:
         self._producer.begin_transaction()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot, ancestors_of
@@ -75,6 +76,18 @@ def live_files(table: Table, branch: str = "main") -> list[DataFile]:
 
 def local_path(location: str) -> Path:
     return Path(location.removeprefix("file:").removeprefix("//"))
+
+
+def ids_in(file: DataFile) -> list[int]:
+    """The `id` column of one data file."""
+    ids: list[int] = pq.ParquetFile(local_path(file.file_path)).read(["id"])["id"].to_pylist()
+    return ids
+
+
+def spec_of(table: Table) -> list[tuple[str, str | None]]:
+    """The transform and source column of each partition field."""
+    schema = table.schema()
+    return [(str(f.transform), schema.find_column_name(f.source_id)) for f in table.spec().fields]
 
 
 def file_faults(table: Table, branch: str = "main") -> list[str]:

@@ -1,7 +1,9 @@
 """The `frazil` process, and a client for its REST API."""
 
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -91,6 +93,15 @@ class Connector:
         status: Status = self.worker.call("GET", f"{self.path}/status")
         return status
 
+    def warnings(self) -> list[str]:
+        warnings: list[str] = self.status()["connector"].get("warnings", [])
+        return warnings
+
+    def tables(self) -> dict[str, dict[str, Any]]:
+        """What the connector reports of each table, by the table's name."""
+        report = self.worker.call("GET", f"{self.path}/tables")
+        return {table["name"]: table for table in report["tables"]}
+
     def pause(self) -> None:
         self.worker.call("PUT", f"{self.path}/pause", expect=202)
         self.await_state("PAUSED")
@@ -124,6 +135,16 @@ class Connector:
             offsets[source] = entry["offset"]["kafka_offset"]
         return offsets
 
+    def commit_until_suspended(self) -> None:
+        """Starts a commit, and returns once the worker has suspended itself at its failpoint."""
+
+        def commit() -> None:
+            with suppress(requests.RequestException):
+                self.commit()
+
+        threading.Thread(target=commit, daemon=True).start()
+        self.worker.await_suspended()
+
     def await_state(self, state: str) -> Status:
         """Waits until the connector and all of its tasks are in `state`."""
 
@@ -146,6 +167,12 @@ class Connector:
             return any(cause in reason for reason in status["connector"].get("waiting_for", []))
 
         return self._await_status(f"wait for {cause}", blocked)
+
+    def await_skipped(self, tombstones: int = 0, rejected: int = 0) -> Status:
+        counts = {"tombstones": tombstones, "rejected": rejected}
+        return self._await_status(
+            f"have skipped {counts}", lambda status: status["connector"].get("skipped") == counts
+        )
 
     def await_failure(self) -> str:
         """Waits until the connector has failed, and returns its trace."""
