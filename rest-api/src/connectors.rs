@@ -8,7 +8,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use frazil_api::Config;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::error::ApiError;
 use crate::wire::{self, NewConnector};
@@ -114,6 +114,10 @@ pub(crate) async fn restart(
 
 pub(crate) async fn commit(State(api): Shared, Name(name): Name) -> Reply {
     Ok(Json(wire::offsets(&api.worker.commit(&name).await?)))
+}
+
+pub(crate) async fn tables(State(api): Shared, Name(name): Name) -> Reply {
+    Ok(Json(json!({"tables": api.worker.describe_targets(&name).await?, "name": name})))
 }
 
 fn created(api: &Api, name: &str) -> Reply<Response> {

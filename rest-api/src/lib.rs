@@ -37,7 +37,7 @@ type Shared = State<Arc<Api>>;
 
 /// Builds the routes.
 pub fn router(api: Api) -> Router {
-    let routes: [(&str, MethodRouter<Arc<Api>>); 9] = [
+    let routes: [(&str, MethodRouter<Arc<Api>>); 10] = [
         ("/health", get(health)),
         ("/connectors", get(connectors::list).post(connectors::create)),
         ("/connectors/{name}", get(connectors::info).delete(connectors::delete)),
@@ -47,6 +47,7 @@ pub fn router(api: Api) -> Router {
         ("/connectors/{name}/resume", put(connectors::resume)),
         ("/connectors/{name}/restart", post(connectors::restart)),
         ("/connectors/{name}/commit", post(connectors::commit)),
+        ("/connectors/{name}/tables", get(connectors::tables)),
     ];
     let mut router = Router::new().route("/", get(root));
     for (path, methods) in routes {

@@ -1,7 +1,7 @@
 //! The JSON of requests and replies.
 
 use frazil_api::{Config, Offsets};
-use frazil_runtime::{ConnectorInfo, State, Status};
+use frazil_runtime::{ConnectorInfo, State, Status, Tally};
 use serde_json::{Map, Value, json};
 
 /// A connector as `POST /connectors` and connector files give it.
@@ -87,7 +87,15 @@ pub(crate) fn status(name: &str, status: &Status, worker_id: &str) -> Value {
         task
     });
     let tasks: Vec<Value> = tasks.collect();
-    json!({"name": name, "connector": state(status, None, worker_id), "tasks": tasks, "type": "sink"})
+    let mut connector = state(status, None, worker_id);
+    if !status.warnings.is_empty() {
+        connector["warnings"] = status.warnings.clone().into();
+    }
+    let Tally { tombstones, rejected, .. } = status.tally;
+    if tombstones + rejected > 0 {
+        connector["skipped"] = json!({"tombstones": tombstones, "rejected": rejected});
+    }
+    json!({"name": name, "connector": connector, "tasks": tasks, "type": "sink"})
 }
 
 /// Clients know a closed set of states, so a connector that waits stays `RUNNING`. It differs from

@@ -69,7 +69,7 @@ impl<L: Fn(SchemaId) -> Result<Arc<Schema>> + Send> AvroConverter<L> {
         Ok(match self.groups.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let decoder = Decoder::new(&(self.look_up)(id)?).map_err(|e| e.context(id))?;
+                let decoder = Decoder::new(&(self.look_up)(id)?, id).map_err(|e| e.context(id))?;
                 new.insert(Group { decoder, indexes: Vec::new() })
             }
         })

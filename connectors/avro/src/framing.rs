@@ -12,6 +12,16 @@ pub(crate) enum SchemaId {
     Guid(Uuid),
 }
 
+impl SchemaId {
+    /// The number or the GUID alone.
+    pub(crate) fn bare(self) -> String {
+        match self {
+            Self::Number(id) => id.to_string(),
+            Self::Guid(guid) => guid.to_string(),
+        }
+    }
+}
+
 impl fmt::Display for SchemaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -8,6 +8,8 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use regex::Regex;
 
+use crate::dead_letters;
+
 const TOPICS: Key =
     Key::new("topics", Kind::List, "The topics to read. Set either this or `topics.regex`.");
 const TOPICS_REGEX: Key = Key::new(
@@ -30,7 +32,15 @@ const OVERRIDE: Key = Key::new(
      `cooperative-sticky`, `session.timeout.ms` is 10000, `check.crcs` is true, and the fetch \
      queues are smaller. `isolation.level` is `read_committed`.",
 );
-pub(crate) const KEYS: &[Key] = &[TOPICS, TOPICS_REGEX, START, OVERRIDE];
+pub(crate) const KEYS: &[Key] = &[
+    TOPICS,
+    TOPICS_REGEX,
+    START,
+    OVERRIDE,
+    dead_letters::TOPIC,
+    dead_letters::REPLICATION,
+    dead_letters::CONTEXT_HEADERS,
+];
 
 /// Properties that no connector may set: they load code, or move offsets behind our back.
 const FORBIDDEN: &[&str] = &[
@@ -67,6 +77,15 @@ pub(crate) struct KafkaConfig {
 pub(crate) enum Subscription {
     Topics(BTreeSet<String>),
     Pattern(Regex),
+}
+
+impl Subscription {
+    pub(crate) fn covers(&self, topic: &str) -> bool {
+        match self {
+            Self::Topics(topics) => topics.contains(topic),
+            Self::Pattern(pattern) => pattern.is_match(topic),
+        }
+    }
 }
 
 impl KafkaConfig {
@@ -109,6 +128,14 @@ impl KafkaConfig {
         Duration::from_millis((max_poll_interval_ms(&self.properties) / 2).min(30_000))
     }
 
+    /// The properties that any kind of client needs to reach the brokers.
+    pub(crate) fn connection(&self) -> ClientConfig {
+        const PREFIXES: [&str; 7] =
+            ["bootstrap.", "broker.", "client.", "enable.metrics.", "sasl.", "security.", "ssl."];
+        let properties = self.properties.clone().into_iter();
+        properties.filter(|(name, _)| PREFIXES.iter().any(|p| name.starts_with(p))).collect()
+    }
+
     pub(crate) fn member(&self) -> ClientConfig {
         let mut config = self.consumer();
         // It reads nothing, and asks for the log's true end, whatever transactions are open.
@@ -146,7 +173,7 @@ fn subscription(settings: &Settings) -> Result<Subscription, Refused> {
     }
 }
 
-fn is_topic_name(name: &str) -> bool {
+pub(crate) fn is_topic_name(name: &str) -> bool {
     name.len() <= 249 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 

@@ -8,6 +8,7 @@
 
 mod client;
 mod config;
+mod dead_letters;
 mod group;
 mod member;
 mod native;
@@ -17,10 +18,12 @@ mod topics;
 use std::sync::Arc;
 
 use frazil_api::{
-    Context, Key, Membership, Plugin, Refused, Result, Settings, Source, SourcePlugin, async_trait,
+    Context, DeadLetterQueue, Key, Membership, Plugin, Refused, Result, Settings, Source,
+    SourcePlugin, async_trait,
 };
 
 use crate::config::KafkaConfig;
+use crate::dead_letters::DeadLetterTopic;
 use crate::group::Group;
 
 /// The plugin that reads a connector's `topics`.
@@ -42,16 +45,26 @@ impl SourcePlugin for KafkaPlugin {
         settings: &Settings,
         context: &Context,
     ) -> Result<Box<dyn Source>, Refused> {
-        Ok(Box::new(KafkaSource(Arc::new(KafkaConfig::read(settings, context.connector())?))))
+        let config = KafkaConfig::read(settings, context.connector());
+        let dead_letters = DeadLetterTopic::read(settings, config.as_ref().ok(), context);
+        let (config, dead_letters) = (Arc::new(config?), dead_letters?.map(Arc::new));
+        Ok(Box::new(KafkaSource { config, dead_letters }))
     }
 }
 
-struct KafkaSource(Arc<KafkaConfig>);
+struct KafkaSource {
+    config: Arc<KafkaConfig>,
+    dead_letters: Option<Arc<DeadLetterTopic>>,
+}
 
 #[async_trait]
 impl Source for KafkaSource {
     async fn join(&self) -> Result<Box<dyn Membership>> {
-        Ok(Box::new(Group::join(self.0.clone()).await?))
+        Ok(Box::new(Group::join(self.config.clone()).await?))
+    }
+
+    fn dead_letter_queue(&self, task: usize) -> Option<Box<dyn DeadLetterQueue>> {
+        self.dead_letters.as_ref().map(|topic| topic.queue(task))
     }
 }
 

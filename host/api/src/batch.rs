@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch, UInt32Array};
 
-use crate::{Error, Origins, Result};
+use crate::{Error, Origins, Result, Route};
 
 /// Rows of one schema from one topic, each linked to the record that it came from.
 ///
@@ -15,6 +15,7 @@ pub struct Batch {
     values: RecordBatch,
     origins: Arc<Origins>,
     indexes: UInt32Array,
+    route: Option<Route>,
 }
 
 impl Batch {
@@ -25,7 +26,8 @@ impl Batch {
             return Err(Error::fatal("a plugin made a row for a record that does not exist"));
         }
         let topic = origins.topic().clone();
-        Self { topic, values: values.clone(), origins, indexes: indexes.into() }.with_values(values)
+        Self { topic, values: values.clone(), origins, indexes: indexes.into(), route: None }
+            .with_values(values)
     }
 
     /// The number of rows.
@@ -56,6 +58,17 @@ impl Batch {
     /// For each row, its record's index in [`Self::origins`].
     pub fn indexes(&self) -> &[u32] {
         self.indexes.values()
+    }
+
+    /// The destination that a transform has chosen, if any has.
+    pub fn route(&self) -> Option<&Route> {
+        self.route.as_ref()
+    }
+
+    /// Chooses the destination of these rows.
+    #[must_use]
+    pub fn with_route(self, route: Route) -> Self {
+        Self { route: Some(route), ..self }
     }
 
     /// Renames the topic for routing.

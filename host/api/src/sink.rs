@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Batch, Error, Offsets, Partition, Rejects, Result, TopicIds};
+use crate::{Batch, DeadLetter, Error, Offsets, Partition, Rejects, Result, TopicIds};
 
 /// A connector's destination.
 ///
@@ -26,14 +26,20 @@ pub trait Sink: Send + Sync {
     /// The time between two commits.
     fn commit_interval(&self) -> Duration;
 
-    /// Loads the stored offsets of `partitions`.
+    /// Loads the stored offsets of the claimed partitions.
     ///
-    /// Fails if they were stored for topics with other ids than `topic_ids`.
-    async fn claim(
-        &self,
-        partitions: &BTreeSet<Partition>,
-        topic_ids: &TopicIds,
-    ) -> Result<Box<dyn SinkSession>>;
+    /// Fails if they were stored for topics with other ids.
+    async fn claim(&self, claim: &Claim) -> Result<Box<dyn SinkSession>>;
+
+    /// Whether the config asks its writers to [keep dead letters](SinkWriter::keep_dead_letters).
+    fn keeps_dead_letters(&self) -> bool {
+        false
+    }
+
+    /// One JSON object for each of its targets, for the operator. It must answer in an outage too.
+    async fn describe(&self) -> Vec<serde_json::Value> {
+        Vec::new()
+    }
 
     /// Replaces stored offsets on an operator's order, and starts a new epoch, so that nothing
     /// read before the order can be committed after it. No session of this worker is open.
@@ -41,6 +47,18 @@ pub trait Sink: Send + Sync {
         let _ = (starts, topic_ids);
         Err(Error::fatal("this sink cannot alter its offsets"))
     }
+}
+
+/// The partitions that a worker is about to read.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Claim {
+    /// All that the worker has.
+    pub partitions: BTreeSet<Partition>,
+    /// The ids of their topics.
+    pub topic_ids: TopicIds,
+    /// The [witnesses](SinkSession::witness) that their last owners left.
+    pub witnesses: BTreeSet<String>,
 }
 
 /// A sink's hold on a fixed set of partitions.
@@ -54,6 +72,14 @@ pub trait SinkSession: Send + Sync {
     /// What the sink stores for a partition, as of the claim or the last commit.
     fn progress(&self, partition: &Partition) -> Progress;
 
+    /// For a sink whose config does not list its targets: the name, within 1000 bytes, of one that
+    /// stores an offset for the partition. The next owner gets it with its [`Claim`], and can then
+    /// tell targets that it has yet to meet from targets that are lost.
+    fn witness(&self, partition: &Partition) -> Option<String> {
+        let _ = partition;
+        None
+    }
+
     /// Makes the writer of one task.
     fn writer(&self) -> Box<dyn SinkWriter>;
 
@@ -64,6 +90,12 @@ pub trait SinkSession: Send + Sync {
     /// fail with [`Reread`](crate::ErrorKind::Reread). After a [`Retry`](crate::ErrorKind::Retry)
     /// error the host calls again, with later ends if it has flushed again.
     async fn commit(&self, read: Range<&Offsets>) -> Result<()>;
+
+    /// Whether rounds should go on although the last commit has to be retried, because only some
+    /// targets are in trouble. If not, the host stops reading after one more round.
+    fn can_go_on(&self) -> bool {
+        false
+    }
 }
 
 /// Writes one task's batches.
@@ -73,6 +105,15 @@ pub trait SinkWriter: Send {
     /// After a [`Retry`](crate::ErrorKind::Retry) error, or one from `rejects`, nothing of these
     /// batches may have been taken. After any other error the host discards the round.
     fn write(&mut self, batches: &[Batch], rejects: &mut dyn Rejects) -> Result<()>;
+
+    /// Takes the records that any stage rejected beside the batches just written. If the sink
+    /// [keeps them](Sink::keeps_dead_letters), it must publish them no later than those batches.
+    ///
+    /// After an error the host discards the round.
+    fn keep_dead_letters(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
+        let _ = letters;
+        Ok(())
+    }
 
     /// Makes all that was taken durable, and hands it to the session for the next commit.
     ///
@@ -92,6 +133,8 @@ pub struct Progress {
     pub highest: Option<i64>,
     /// Whether some target has no offset.
     pub incomplete: bool,
+    /// Whether targets get only some of the records, so that one may lag and yet lack nothing.
+    pub is_routed: bool,
     /// The offset from which a target needs the records again, whatever the host has noted.
     pub replay_from: Option<i64>,
 }

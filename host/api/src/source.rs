@@ -6,13 +6,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Offsets, Partition, Records, Result, TopicIds};
+use crate::{DeadLetterQueue, Offsets, Partition, Records, Result, TopicIds};
 
 /// A connector's partitioned log.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Joins the workers that share this connector's partitions.
     async fn join(&self) -> Result<Box<dyn Membership>>;
+
+    /// Makes one task's way to send dead letters, if the config asks for that. It does no I/O.
+    fn dead_letter_queue(&self, task: usize) -> Option<Box<dyn DeadLetterQueue>> {
+        let _ = task;
+        None
+    }
 }
 
 /// One worker's place among those that run a connector. Dropping it gives the place up.

@@ -36,6 +36,7 @@ const DEMO_LOG: &str = "error,frazil::server=info";
 pub fn plugins() -> Plugins {
     Plugins::new(frazil_kafka::KafkaPlugin)
         .with_converter(frazil_avro::AvroPlugin)
+        .with_transform(frazil_transforms::KafkaMetadataPlugin)
         .with_sink(frazil_iceberg::IcebergPlugin)
 }
 

@@ -22,6 +22,9 @@ fn page() -> String {
     for plugin in &plugins.converters {
         section(&mut page, "Converter", plugin.names(), "value.converter.", plugin.keys());
     }
+    for plugin in &plugins.transforms {
+        section(&mut page, "Transform", plugin.names(), "transforms.<alias>.", plugin.keys());
+    }
     for plugin in &plugins.sinks {
         section(&mut page, "Sink", plugin.names(), "", plugin.keys());
     }

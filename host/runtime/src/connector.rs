@@ -131,8 +131,13 @@ impl Member {
         let interval = self.connector.pipeline.sink.commit_interval();
         let mut due = Instant::now() + interval;
         let mut outage: Option<(Wait, Backoff, Instant)> = None;
+        let mut is_held = false;
         loop {
-            let wake = outage.as_ref().map_or(due, |(_, _, retry_at)| *retry_at);
+            let wake = match &outage {
+                Some((_, _, retry_at)) if is_held => *retry_at,
+                Some((_, _, retry_at)) => due.min(*retry_at),
+                None => due,
+            };
             let request = tokio::select! {
                 biased;
                 event = next_event(&*self.membership, &mut self.connector.goal) => {
@@ -152,10 +157,11 @@ impl Member {
 
             let wait = self.connector.board.wait(None, "the sink to commit");
             let began = Instant::now();
-            if outage.is_none() {
+            let is_due = request.is_some() || began >= due;
+            if outage.is_none() || (is_due && stint.can_go_on()) {
                 due = began + interval;
             }
-            let result = stint.round().await;
+            let result = stint.round(is_due).await;
             if let Some(request) = request {
                 let _ = request.send(result.clone());
             }
@@ -164,12 +170,14 @@ impl Member {
                     self.setback = None;
                     if outage.take().is_some() {
                         due = Instant::now() + interval;
+                        is_held = false;
                         stint.hold(false);
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Retry => {
                     // One more round may gather behind the one that is stuck. Then reading stops.
-                    stint.hold(Instant::now() >= due);
+                    is_held = Instant::now() >= due && !stint.can_go_on();
+                    stint.hold(is_held);
                     wait.because(&error);
                     let mut backoff =
                         outage.take().map(|(_, backoff, _)| backoff).unwrap_or_default();

@@ -19,6 +19,14 @@ struct Mark {
     topic_id: Option<String>,
     /// The highest offset that a target stored. If none does any more, the targets are gone.
     stored: Option<i64>,
+    /// The sink's name for a target that stored one, if its config does not list them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    witness: Option<String>,
+}
+
+/// The witness that a bookmark names, if it is our floor.
+pub(crate) fn witness(bookmark: &Bookmark) -> Option<String> {
+    serde_json::from_str::<Mark>(&bookmark.note).ok()?.witness
 }
 
 /// All that is known about one partition.
@@ -31,10 +39,15 @@ pub(crate) struct Facts<'a> {
 
 impl Facts<'_> {
     /// The bookmark that puts the floor at `offset`.
-    pub(crate) fn floor(&self, offset: i64) -> Bookmark {
+    pub(crate) fn floor(&self, offset: i64, witness: Option<String>) -> Bookmark {
         let topic_id = self.topic_id.cloned();
-        let mark =
-            Mark { frazil: VERSION, epoch: self.epoch, topic_id, stored: self.progress.highest };
+        let mark = Mark {
+            frazil: VERSION,
+            epoch: self.epoch,
+            topic_id,
+            stored: self.progress.highest,
+            witness,
+        };
         Bookmark::new(offset, serde_json::to_string(&mark).expect("a flat struct serializes"))
     }
 
@@ -95,7 +108,9 @@ impl Facts<'_> {
                 "the topic was recreated: its id is {now}, not {then}"
             )));
         }
-        if mark.epoch > self.epoch || mark.stored > self.progress.highest {
+        let Progress { highest, is_routed, .. } = self.progress;
+        let is_unaccounted = mark.stored > highest && (highest.is_none() || !is_routed);
+        if mark.epoch > self.epoch || is_unaccounted {
             return Err(Error::fatal(format!(
                 "this connector has committed up to offset {}, but no table that it names holds \
                  those records, so a volume was lost or the target changed; restore the table, or \
@@ -183,6 +198,9 @@ mod tests {
         progress.add_target(Some(50));
         let partition = &Partition::new("t", 0);
         let facts = Facts { partition, topic_id: Some(&"A".to_owned()), epoch: 1, progress };
-        assert_eq!(facts.floor(7), Bookmark::new(7, SAMPLE_V1));
+        assert_eq!(facts.floor(7, None), Bookmark::new(7, SAMPLE_V1));
+        let witnessed = facts.floor(7, Some("a.b@main".into()));
+        assert_eq!(witnessed.note, SAMPLE_V1.replace('}', r#","witness":"a.b@main"}"#));
+        assert_eq!(witness(&witnessed).unwrap(), "a.b@main");
     }
 }

@@ -1,8 +1,9 @@
 //! The worker's hold on a connector that it has started.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{Error, Offsets, Result};
+use frazil_api::{Error, Offsets, Result, Sink};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -10,14 +11,21 @@ use tracing::Instrument;
 
 use crate::connector::{CommitRequest, Connector, Goal};
 use crate::pipeline::Pipeline;
-use crate::status::{Board, State, Status};
+use crate::status::{Board, State, Status, Subject};
+use crate::store::{Order, Store};
+use crate::storm::StormGuard;
 
 /// A commit request gives up after this long if the connector is not reading.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(80);
+const NO_DEAD_LETTERS: &str = "errors.tolerance is all, but no dead-letter topic or table is set, \
+    so bad records are dropped; set errors.deadletterqueue.topic.name or \
+    errors.deadletterqueue.table.name";
 
 pub(crate) struct Handle {
     tasks: usize,
+    /// Missing if the connector could not be configured.
+    pub sink: Option<Arc<dyn Sink>>,
     goal: watch::Sender<Goal>,
     commit_requests: mpsc::Sender<CommitRequest>,
     board: Board,
@@ -26,29 +34,56 @@ pub(crate) struct Handle {
 
 impl Handle {
     /// Starts a connector, or reports it as failed if it could not be configured.
-    pub(crate) fn start(name: &str, pipeline: Result<Pipeline>, paused: bool) -> Self {
+    pub(crate) fn start(
+        name: &str,
+        pipeline: Result<Pipeline>,
+        paused: bool,
+        orders: &Store<Order>,
+    ) -> Self {
+        let span = tracing::info_span!(parent: None, "connector", name);
+        let _in_span = span.enter();
         let (goal, goal_receiver) = watch::channel(goal(paused));
         let (commit_requests, request_receiver) = mpsc::channel(16);
         let board = Board::default();
-        let span = tracing::info_span!(parent: None, "connector", name);
-        let tasks = pipeline.as_ref().map_or(0, |pipeline| pipeline.tasks);
-        let running = pipeline.inspect_err(|error| span.in_scope(|| board.fail(error))).ok().map(
-            |pipeline| {
-                let board = board.clone();
-                let connector = Connector {
-                    pipeline,
-                    goal: goal_receiver,
-                    commit_requests: request_receiver,
-                    board,
-                };
-                tokio::spawn(connector.run().instrument(span))
-            },
-        );
-        Self { tasks, goal, commit_requests, board, running: running.into() }
+        let mut handle =
+            Self { tasks: 0, sink: None, goal, commit_requests, board, running: None.into() };
+        let pipeline = match pipeline {
+            Ok(pipeline) => pipeline,
+            Err(error) => {
+                handle.board.fail(&error);
+                return handle;
+            }
+        };
+        (handle.tasks, handle.sink) = (pipeline.tasks, Some(pipeline.sink.clone()));
+        let board = handle.board.clone();
+        if pipeline.drops_records() {
+            board.warn(Subject::NoDeadLetters, NO_DEAD_LETTERS.into());
+        }
+        let guard = StormGuard {
+            connector: name.to_owned(),
+            policy: pipeline.policy,
+            goal: handle.goal.clone(),
+            orders: orders.clone(),
+            board: board.clone(),
+        };
+        let connector =
+            Connector { pipeline, goal: goal_receiver, commit_requests: request_receiver, board };
+        let run = async {
+            tokio::select! {
+                is_settled = connector.run() => is_settled,
+                never = guard.run() => match never {},
+            }
+        };
+        handle.running = Some(tokio::spawn(run.in_current_span())).into();
+        handle
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        *self.goal.borrow() == Goal::Pause
     }
 
     pub(crate) fn status(&self) -> Status {
-        self.board.status(*self.goal.borrow() == Goal::Pause, self.tasks)
+        self.board.status(self.is_paused(), self.tasks)
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -56,6 +91,9 @@ impl Handle {
     }
 
     pub(crate) fn set_paused(&self, paused: bool) {
+        if !paused && self.is_paused() {
+            self.board.withdraw(Subject::Storm);
+        }
         self.goal.send_if_modified(|old| std::mem::replace(old, goal(paused)) != goal(paused));
     }
 

@@ -13,13 +13,16 @@
 //! This crate knows no concrete plugin.
 
 mod backoff;
+mod chain;
 mod connector;
 mod floor;
 mod handle;
 mod pipeline;
+mod rejects;
 mod status;
 mod stint;
 mod store;
+mod storm;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -27,7 +30,7 @@ mod watchdog;
 mod worker;
 
 pub use pipeline::KEYS;
-pub use status::{State, Status};
+pub use status::{State, Status, Tally};
 pub use worker::{ConnectorInfo, Worker, WorkerError, WorkerOptions};
 
 /// A caught panic, as the error that stops its connector.

@@ -7,6 +7,8 @@ use frazil_api::{
     Settings, Sink, Source, Transform,
 };
 
+use crate::rejects::{self, Policy};
+
 const NAME: Key = Key::new(
     "name",
     Kind::String,
@@ -32,25 +34,36 @@ const TRANSFORM_TYPE: Key = Key::new(
     Kind::String,
     "The transform of that alias. Its settings start with `transforms.<alias>.`.",
 );
-const TOLERANCE: Key = Key::new(
-    "errors.tolerance",
-    Kind::String,
-    "Only `none`: a bad record stops the connector, after the records before it are committed.",
-)
-.or("none");
-
 /// The settings that every connector has.
-pub const KEYS: &[Key] =
-    &[NAME, CLASS, TASKS, VALUE_CONVERTER, TRANSFORMS, TRANSFORM_TYPE, TOLERANCE];
+pub const KEYS: &[Key] = &[
+    NAME,
+    CLASS,
+    TASKS,
+    VALUE_CONVERTER,
+    TRANSFORMS,
+    TRANSFORM_TYPE,
+    rejects::TOLERANCE,
+    rejects::LOG,
+    rejects::STORM_WINDOW,
+    rejects::STORM_PAUSE,
+];
 
 /// Settings of Kafka Connect that would change the result, and that we do not implement.
 const UNSUPPORTED: &[Key] = &[Key::new("transforms.<alias>.predicate", Kind::String, "")];
 
+/// Read by the sinks that can keep dead letters.
+const DEAD_LETTER_TABLE: Key = Key::new("errors.deadletterqueue.table.name", Kind::String, "");
+
+/// A stage, with the name of its plugin.
+type Named<T> = (&'static str, PerTask<T>);
+
 pub(crate) struct Pipeline {
     pub source: Box<dyn Source>,
-    pub converter: PerTask<dyn Converter>,
-    pub transforms: Vec<PerTask<dyn Transform>>,
-    pub sink: Box<dyn Sink>,
+    pub converter: Named<dyn Converter>,
+    pub transforms: Vec<Named<dyn Transform>>,
+    pub sink: Arc<dyn Sink>,
+    pub sink_name: &'static str,
+    pub policy: Policy,
     pub tasks: usize,
 }
 
@@ -68,6 +81,13 @@ impl Pipeline {
         }
     }
 
+    /// Whether rejected records are kept nowhere.
+    pub(crate) fn drops_records(&self) -> bool {
+        self.policy.is_tolerant
+            && !self.sink.keeps_dead_letters()
+            && self.source.dead_letter_queue(0).is_none()
+    }
+
     fn build(plugins: &Plugins, settings: &Settings, context: &Context) -> Result<Self, Refused> {
         let general = check_general(settings, context.connector());
         let tasks = settings.number(&TASKS, 1..=1024);
@@ -79,20 +99,28 @@ impl Pipeline {
             .map(|alias| transform(plugins, settings, alias, context))
             .collect();
         let sink = find(&plugins.sinks, settings, &CLASS)
-            .and_then(|sink| sink.configure(settings, context));
+            .and_then(|(name, sink)| Ok((name, sink.configure(settings, context)?)));
+        let policy = Policy::read(settings);
+        let (sink_name, sink) = sink?;
+        if settings.text(&DEAD_LETTER_TABLE).is_some() && !sink.keeps_dead_letters() {
+            let remedy = "this sink has no tables; use errors.deadletterqueue.topic.name";
+            return Err(settings.refuse(DEAD_LETTER_TABLE.name, remedy));
+        }
         general?;
         Ok(Self {
             source: source?,
             converter: converter?,
             transforms: transforms.into_iter().collect::<Result<_, _>>()?,
-            sink: sink?,
+            sink: sink.into(),
+            sink_name,
+            policy: policy?,
             tasks: tasks? as usize,
         })
     }
 }
 
 fn check_general(settings: &Settings, name: &str) -> Result<(), Refused> {
-    let mut result = settings.choice(&TOLERANCE, &[("none", ())]);
+    let mut result = Ok(());
     if name.is_empty() || name.len() > 200 || name.trim() != name || name.contains(char::is_control)
     {
         let rule = "must have 1 to 200 bytes, no control characters, and no space at either end";
@@ -112,11 +140,11 @@ fn converter(
     plugins: &Plugins,
     settings: &Settings,
     context: &Context,
-) -> Result<PerTask<dyn Converter>, Refused> {
+) -> Result<Named<dyn Converter>, Refused> {
     let default = plugins.converters.first().and_then(|plugin| plugin.names().first());
     let key = default.map_or(VALUE_CONVERTER, |name| VALUE_CONVERTER.or(name));
-    let plugin = find(&plugins.converters, settings, &key)?;
-    plugin.configure(&settings.under("value.converter."), Part::Value, context)
+    let (name, plugin) = find(&plugins.converters, settings, &key)?;
+    Ok((name, plugin.configure(&settings.under("value.converter."), Part::Value, context)?))
 }
 
 fn transform(
@@ -124,20 +152,23 @@ fn transform(
     settings: &Settings,
     alias: &str,
     context: &Context,
-) -> Result<PerTask<dyn Transform>, Refused> {
+) -> Result<Named<dyn Transform>, Refused> {
     let settings = settings.under(&format!("transforms.{alias}."));
     let key = Key::new("type", Kind::String, "It names the transform.");
-    find(&plugins.transforms, &settings, &key)?.configure(&settings, context)
+    let (name, plugin) = find(&plugins.transforms, &settings, &key)?;
+    Ok((name, plugin.configure(&settings, context)?))
 }
 
 fn find<'a, P: Plugin + ?Sized>(
     plugins: &'a [Arc<P>],
     settings: &Settings,
     key: &Key,
-) -> Result<&'a P, Refused> {
+) -> Result<(&'static str, &'a P), Refused> {
     let wanted = settings.required(key)?;
-    let found = plugins.iter().find(|plugin| plugin.names().contains(&wanted));
-    found.map(|plugin| &**plugin).ok_or_else(|| {
+    let found = plugins.iter().find_map(|plugin| {
+        Some((*plugin.names().iter().find(|name| **name == wanted)?, &**plugin))
+    });
+    found.ok_or_else(|| {
         let known: Vec<&str> = plugins.iter().flat_map(|plugin| plugin.names()).copied().collect();
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         settings

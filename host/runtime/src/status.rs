@@ -29,8 +29,30 @@ pub struct Status {
     pub state: State,
     /// What keeps it from making progress. Each cause comes with its task, unless it holds all.
     pub waiting_for: Vec<(Option<usize>, String)>,
+    /// What an operator should look at, although it does not hold the connector up.
+    pub warnings: Vec<String>,
+    /// The records that it has met since it started on this worker.
+    pub tally: Tally,
     /// The number of its tasks.
     pub tasks: usize,
+}
+
+/// Counts of records. One that is read again, as after a lost race, counts again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// All of them.
+    pub read: u64,
+    /// Those without a value, which make no row.
+    pub tombstones: u64,
+    /// Those that were bad, and tolerated.
+    pub rejected: u64,
+}
+
+/// What a warning is about. Each subject has at most one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    NoDeadLetters,
+    Storm,
 }
 
 /// Where the parts of one connector post their troubles.
@@ -44,6 +66,8 @@ struct Posts {
     membership: Option<Weak<dyn Membership>>,
     waits: BTreeMap<u64, Post>,
     next_id: u64,
+    warnings: BTreeMap<Subject, String>,
+    tally: Tally,
 }
 
 struct Post {
@@ -68,7 +92,28 @@ impl Board {
             let shown = posts.waits.values().filter(|post| post.shown_from <= Instant::now());
             waiting_for.extend(shown.map(|post| (post.task, post.text.to_string())));
         }
-        Status { state, waiting_for, tasks }
+        let warnings = posts.warnings.values().cloned().collect();
+        Status { state, waiting_for, warnings, tally: posts.tally, tasks }
+    }
+
+    pub(crate) fn warn(&self, subject: Subject, text: String) {
+        tracing::warn!("{text}");
+        self.0.lock().warnings.insert(subject, text);
+    }
+
+    pub(crate) fn withdraw(&self, subject: Subject) {
+        self.0.lock().warnings.remove(&subject);
+    }
+
+    pub(crate) fn count(&self, more: Tally) {
+        let tally = &mut self.0.lock().tally;
+        tally.read += more.read;
+        tally.tombstones += more.tombstones;
+        tally.rejected += more.rejected;
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        self.0.lock().tally
     }
 
     pub(crate) fn fail(&self, error: &Error) {

@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 
 use fail::fail_point;
-use frazil_api::{Bookmark, Error, Membership, Offsets, Partition, Result, SinkSession, TopicIds};
+use frazil_api::{
+    Bookmark, Error, ErrorKind, Membership, Offsets, Partition, Result, SinkSession, TopicIds,
+};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
-use crate::floor::Facts;
+use crate::chain::Chain;
+use crate::floor::{self, Facts};
 use crate::pipeline::Pipeline;
 use crate::status::{Board, Reading, Wait};
 use crate::task::{Command, Task};
@@ -53,7 +56,10 @@ impl Stint {
         // stored offsets, nor those ahead of the log's end.
         let topic_ids = membership.topic_ids(partitions).await?;
         let bookmarks = membership.bookmarks(partitions).await?;
-        let session = pipeline.sink.claim(partitions, &topic_ids).await?;
+        let mut wanted = frazil_api::Claim::default();
+        (wanted.partitions, wanted.topic_ids) = (partitions.clone(), topic_ids.clone());
+        wanted.witnesses = bookmarks.values().filter_map(floor::witness).collect();
+        let session = pipeline.sink.claim(&wanted).await?;
         let bounds = membership.bounds(partitions).await?;
 
         let (membership, partitions) = (membership.clone(), partitions.clone());
@@ -78,14 +84,8 @@ impl Stint {
             let reader = claim.membership.reader(&positions)?;
             let positions = Arc::new(Mutex::new(positions));
             watched.push(positions.clone());
-            let task = Task {
-                converter: (pipeline.converter)(),
-                transforms: pipeline.transforms.iter().map(|make| make()).collect(),
-                writer: claim.session.writer(),
-                board: board.clone(),
-                id,
-                positions,
-            };
+            let chain = Chain::new(pipeline, &*claim.session, id, board);
+            let task = Task { id, chain, positions, board: board.clone() };
             tasks.push(task.spawn(reader, failure_sender.clone())?);
         }
         tracing::info!(partitions = starts.len(), tasks = tasks.len(), "reading");
@@ -116,10 +116,21 @@ impl Stint {
         }
     }
 
+    /// Whether rounds should go on while the sink's last commit is being retried.
+    pub(crate) fn can_go_on(&self) -> bool {
+        self.claim.session.can_go_on()
+    }
+
     /// Commits all that has been read, and returns the offsets reached. Call again after a
     /// `Retry` error; after any other, the stint is over.
-    pub(crate) async fn round(&mut self) -> Result<Offsets> {
-        self.publish().await?;
+    ///
+    /// An earlier round that is stuck keeps this one from starting, unless this one `is_due` and
+    /// some of the sink's targets can take it.
+    pub(crate) async fn round(&mut self, is_due: bool) -> Result<Offsets> {
+        match self.publish().await {
+            Err(error) if error.kind() == ErrorKind::Retry && is_due && self.can_go_on() => {}
+            other => other?,
+        }
         self.flush().await?;
         self.publish().await?;
         Ok(self.committed.clone())
@@ -176,9 +187,9 @@ impl Claim {
     }
 
     async fn save_floors(&mut self, offsets: &Offsets) -> Result<()> {
-        let floors = offsets
-            .iter()
-            .map(|(partition, &at)| (partition.clone(), self.facts(partition).floor(at)));
+        let floors = offsets.iter().map(|(partition, &at)| {
+            (partition.clone(), self.facts(partition).floor(at, self.session.witness(partition)))
+        });
         let mut changed: BTreeMap<_, _> = floors
             .filter(|(partition, floor)| self.bookmarks.get(partition) != Some(floor))
             .collect();

@@ -6,14 +6,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use frazil_api::{
-    Converter, Error, ErrorKind, Offsets, Origins, Reader, Records, Rejects, Result, SinkWriter,
-    Transform,
-};
+use frazil_api::{Error, ErrorKind, Offsets, Origins, Reader, Records, Result};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 use crate::backoff::Backoff;
+use crate::chain::{Chain, Refusal};
 use crate::status::{Board, Wait};
 
 /// How long an idle task may take to notice a command.
@@ -30,9 +28,7 @@ pub(crate) enum Command {
 
 pub(crate) struct Task {
     pub id: usize,
-    pub converter: Box<dyn Converter>,
-    pub transforms: Vec<Box<dyn Transform>>,
-    pub writer: Box<dyn SinkWriter>,
+    pub chain: Chain,
     /// The writer has every record before these offsets, and none after.
     pub positions: Arc<Mutex<Offsets>>,
     pub board: Board,
@@ -97,7 +93,7 @@ impl Running {
             return Err(error.clone());
         }
         let _wait = self.task.board.wait(Some(self.task.id), "the sink to finish its files");
-        unless_panic(|| self.task.writer.flush()).map_err(|error| self.spoil(error))?;
+        unless_panic(|| self.task.chain.flush()).map_err(|error| self.spoil(error))?;
         Ok(self.task.positions.lock().clone())
     }
 
@@ -142,32 +138,33 @@ impl Running {
         Ok(())
     }
 
-    /// Passes records down the chain, waiting out outages. If one is bad, the writer gets those
-    /// before it and no others.
+    /// Passes records down the chain, waiting out outages. If one is bad and that is not
+    /// tolerated, the writer gets those before it and no others.
     fn take(&mut self, records: &Records<'_>) -> Result<(), Halt> {
         let mut rest = 0..records.len();
-        let mut first_bad = FirstBad::default();
+        let mut first_bad = None;
         let mut backoff = Backoff::default();
         let wait = self.task.board.wait(Some(self.task.id), "the converter or the sink to answer");
         while !rest.is_empty() {
-            match self.task.pass(records, rest.clone(), &mut first_bad) {
+            match self.task.chain.pass(records, rest.clone()) {
                 Ok(end) => {
                     self.task.advance(records.origins(), rest.start..end);
                     rest.start = end;
                 }
-                Err(_) if first_bad.index().is_some_and(|bad| rest.contains(&bad)) => {
-                    rest.end = first_bad.index().unwrap_or(rest.start);
+                Err(Refusal::BadRecord(index, error)) if rest.contains(&index) => {
+                    (rest.end, first_bad) = (index, Some(error));
                 }
-                Err(Halt::Failed(error)) if error.kind() == ErrorKind::Retry => {
+                Err(Refusal::Failed(error)) if error.kind() == ErrorKind::Retry => {
                     wait.because(&error);
                     self.obey(backoff.next_pause())?;
                 }
-                Err(halt) => return Err(halt),
+                Err(Refusal::Failed(error)) => return Err(Halt::Failed(error)),
+                Err(Refusal::BadRecord(_, error) | Refusal::Spoiled(error)) => {
+                    return Err(Halt::Spoiled(error));
+                }
             }
         }
-        first_bad.0.map_or(Ok(()), |(index, reason)| {
-            Err(Halt::Failed(locate(records.origins(), index, &reason)))
-        })
+        first_bad.map_or(Ok(()), |error| Err(Halt::Failed(error)))
     }
 
     /// Carries out commands for `pause`, and for as long after as the task is held.
@@ -191,33 +188,6 @@ impl Running {
 }
 
 impl Task {
-    /// Takes the records from the start of `range`, and returns the index after the last taken.
-    fn pass(
-        &mut self,
-        records: &Records<'_>,
-        range: Range<usize>,
-        rejects: &mut FirstBad,
-    ) -> Result<usize, Halt> {
-        let converted =
-            self.converter.convert(records, range.clone(), rejects).map_err(Halt::Failed)?;
-        if converted.end <= range.start || converted.end > range.end {
-            return Err(Halt::Failed(Error::fatal("the converter lost its place, which is a bug")));
-        }
-        let mut batches = converted.batches;
-        for transform in &mut self.transforms {
-            let mut transformed = Vec::new();
-            for batch in batches {
-                transformed.extend(transform.apply(batch, rejects).map_err(Halt::Failed)?);
-            }
-            batches = transformed;
-        }
-        self.writer.write(&batches, rejects).map_err(|error| match error.kind() {
-            ErrorKind::Retry => Halt::Failed(error),
-            _ => Halt::Spoiled(error),
-        })?;
-        Ok(converted.end)
-    }
-
     fn advance(&mut self, origins: &Origins, range: Range<usize>) {
         let partitions = origins.partitions();
         for index in range.clone() {
@@ -230,33 +200,6 @@ impl Task {
     }
 }
 
-/// Tolerates nothing, and remembers the earliest bad record that it has been told of.
-#[derive(Default)]
-struct FirstBad(Option<(usize, Error)>);
-
-impl FirstBad {
-    fn index(&self) -> Option<usize> {
-        self.0.as_ref().map(|(index, _)| *index)
-    }
-}
-
-impl Rejects for FirstBad {
-    fn reject(&mut self, index: usize, reason: Error) -> Result<()> {
-        if self.index().is_none_or(|first| index < first) {
-            self.0 = Some((index, reason.clone()));
-        }
-        Err(reason)
-    }
-}
-
 fn unless_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(crate::panicked(&*panic)))
-}
-
-fn locate(origins: &Origins, index: usize, reason: &Error) -> Error {
-    let (partition, offset) = (origins.partition(index), origins.offsets()[index]);
-    Error::record(format!(
-        "{partition} offset {offset}: {reason}; nothing was skipped, so fix the cause and restart \
-         the connector"
-    ))
 }

@@ -177,7 +177,7 @@ impl Sink for Toy {
         Duration::from_millis(10)
     }
 
-    async fn claim(&self, _: &BTreeSet<Partition>, _: &TopicIds) -> Result<Box<dyn SinkSession>> {
+    async fn claim(&self, _: &Claim) -> Result<Box<dyn SinkSession>> {
         Ok(Box::new(Toy { committed: self.committed.clone(), ..Toy::default() }))
     }
 }

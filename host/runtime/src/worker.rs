@@ -111,6 +111,14 @@ impl Worker {
         Ok(ConnectorInfo { config: order.config, status: handle.status() })
     }
 
+    /// What a connector's sink says about each of its targets.
+    pub async fn describe_targets(&self, name: &str) -> Outcome<Vec<serde_json::Value>> {
+        match self.find(name)?.1.sink.clone() {
+            Some(sink) => Ok(sink.describe().await),
+            None => Ok(Vec::new()),
+        }
+    }
+
     /// Creates a connector.
     pub async fn create(&self, name: &str, config: Config, paused: bool) -> Outcome<()> {
         let _turn = self.turn().await?;
@@ -201,7 +209,10 @@ impl Worker {
 
     fn find(&self, name: &str) -> Outcome<(Order, Arc<Handle>)> {
         let found = self.connectors.lock().get(name).cloned();
-        found.ok_or_else(|| WorkerError::NotFound(format!("Connector {name} not found")))
+        let (order, handle) =
+            found.ok_or_else(|| WorkerError::NotFound(format!("Connector {name} not found")))?;
+        // A connector may have paused itself.
+        Ok((Order { paused: order.paused || handle.is_paused(), ..order }, handle))
     }
 
     /// Checks a config.
@@ -232,7 +243,7 @@ impl Worker {
 
     fn launch(&self, name: &str, order: Order) {
         let pipeline = self.configure(name, &order.config).map_err(Error::fatal);
-        let handle = Arc::new(Handle::start(name, pipeline, order.paused));
+        let handle = Arc::new(Handle::start(name, pipeline, order.paused, &self.orders));
         self.connectors.lock().insert(name.to_owned(), (order, handle));
     }
 

@@ -10,6 +10,7 @@ mod catalog;
 pub mod data;
 mod error;
 mod manifests;
+pub mod scan;
 mod storage;
 mod table;
 

@@ -44,6 +44,12 @@ impl Storage {
         }
     }
 
+    /// Opens a file to read parts of it. Blocks.
+    pub(crate) fn open(&self, location: &str) -> Result<File> {
+        let path = local_path(location)?;
+        File::open(&path).map_err(|error| failed("read", &path, &error))
+    }
+
     /// Starts a new file. Blocks.
     pub(crate) fn create(&self, location: &str) -> Result<NewFile> {
         let path = local_path(location)?;

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use frazil_api::{Error, Offsets, Partition, Result, TopicIds};
 use frazil_iceberg_table::{Stamp, Table};
-use iceberg::spec::MAIN_BRANCH;
+use iceberg::spec::{MAIN_BRANCH, SnapshotRef};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 
 /// By partition number.
-type Marks = BTreeMap<i32, i64>;
+pub(crate) type Marks = BTreeMap<i32, i64>;
 
 /// A connector's whole progress in one table. Each commit stores it in the snapshot's summary,
 /// which follows a rollback, and in a table property, which outlives snapshot expiry.
@@ -97,6 +97,12 @@ impl Place {
         property.map(|property| without_summary(property, oldest, was_dropped)).transpose()
     }
 
+    /// The connector's last snapshot in the branch, unless that has expired.
+    pub(crate) fn last_snapshot<'a>(&'a self, table: &'a Table) -> Option<&'a SnapshotRef> {
+        let mut ancestry = table.ancestry(&self.branch);
+        ancestry.find(|s| s.summary().additional_properties.contains_key(&self.summary_key))
+    }
+
     /// The summary entries and table properties that store `checkpoint` in the snapshot `stamp`.
     pub(crate) fn entries(
         &self,
@@ -160,6 +166,11 @@ impl Checkpoint {
 
     pub(crate) fn next(&self, partition: &Partition) -> Option<i64> {
         self.topics.get(&*partition.topic)?.next.get(&partition.index).copied()
+    }
+
+    /// By topic and partition, the next offsets.
+    pub(crate) fn offsets(self) -> BTreeMap<String, Marks> {
+        self.topics.into_iter().map(|(name, topic)| (name, topic.next)).collect()
     }
 
     pub(crate) fn replay_until(&self, partition: &Partition) -> Option<i64> {

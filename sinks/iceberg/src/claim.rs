@@ -1,48 +1,70 @@
 //! Loads the tables' offsets for a session, and carries out an operator's change of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::{Error, Offsets, Partition, Result, TopicIds};
-use frazil_iceberg_table::{Append, Table};
-use futures::future::try_join_all;
+use frazil_api::{Claim, Error, ErrorKind, Offsets, Result, TopicIds};
+use frazil_iceberg_table::Table;
+use iceberg::TableIdent;
 
-use crate::Shared;
 use crate::checkpoint::Checkpoint;
-use crate::commit::{self, Committer, Hold};
+use crate::commit::{Hold, land_empty};
+use crate::committer::Committer;
+use crate::config::{TableConfig, table_name};
 use crate::ledger::{KnownTable, Ledger, OffsetChange};
 use crate::session::Session;
+use crate::tables::Tables;
 use crate::target::Target;
+use crate::{Shared, dead_letters, side_by_side};
 
-pub(crate) async fn claim(
-    shared: &Arc<Shared>,
-    partitions: &BTreeSet<Partition>,
-    topic_ids: &TopicIds,
-) -> Result<Session> {
+pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session> {
+    shared.reports.forget_missing();
     let mut ledger = Ledger::load(&**shared.context.state()).await?;
-    let targets = targets(shared, &ledger);
+    let targets = targets(shared, &ledger, &claim.witnesses);
     finish_change(shared, &mut ledger, &targets).await?;
     let stored = load_checkpoints(&targets).await?;
-    let epoch = newest_epoch(&ledger, &stored);
+    let hold = Hold {
+        epoch: newest_epoch(&ledger, &stored),
+        partitions: claim.partitions.clone(),
+        topic_ids: claim.topic_ids.clone(),
+    };
 
-    let mut committers = Vec::new();
-    for (target, stored) in targets.into_iter().zip(stored) {
-        let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(epoch));
-        if checkpoint.epoch != epoch || checkpoint.undoes_change {
-            return Err(target.blame(Error::fatal(
-                "it missed a change of the connector's offsets, or was rolled back to before \
-                 one; alter the offsets again",
-            )));
-        }
-        checkpoint.check_topics(topic_ids).map_err(|error| target.blame(error))?;
-        if checkpoint.shows_rollback {
-            record_rollback(&target).await.map_err(|error| target.blame(error))?;
-        }
-        warn_of_other_partitioning(&target);
-        committers.push(Arc::new(Committer::new(target, checkpoint)));
+    // A witness that is missing vouches for nothing, and is no table of ours.
+    let is_ours = |target: &Target| target.uuid().is_some() || !shared.config.routing.is_open();
+    let ours = targets.into_iter().zip(stored).filter(|(target, _)| is_ours(target));
+    let committers = ours.map(async |(target, stored)| {
+        let checkpoint = accept(&target, stored, &hold).await.map_err(|e| target.blame(e))?;
+        target.try_spec().await.map_err(|error| target.blame(error))?;
+        Ok(Committer::new(target, Some(checkpoint)))
+    });
+    let committers = side_by_side(committers.collect()).await.into_iter().collect::<Result<_>>()?;
+    let mut dead_letters = None;
+    if let Some(name) = &shared.config.dead_letter_table {
+        let target = Target::of_dead_letters(shared, name);
+        let checkpoint = open_dead_letters(&target, &hold).await.map_err(|e| target.blame(e))?;
+        dead_letters = Some(Committer::new(target, Some(checkpoint)));
     }
-    let hold = Hold { epoch, partitions: partitions.clone(), topic_ids: topic_ids.clone() };
-    Ok(Session::new(shared.clone(), hold, committers, ledger))
+    Ok(Session::new(Tables::new(shared.clone(), hold, committers, dead_letters), ledger))
+}
+
+/// The checkpoint from which a session goes on with a table, unless that would be a guess.
+pub(crate) async fn accept(
+    target: &Target,
+    stored: Option<Checkpoint>,
+    hold: &Hold,
+) -> Result<Checkpoint> {
+    let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(hold.epoch));
+    if checkpoint.epoch != hold.epoch || checkpoint.undoes_change {
+        return Err(Error::fatal(
+            "it missed a change of the connector's offsets, or was rolled back to before one; \
+             alter the offsets again",
+        ));
+    }
+    checkpoint.check_topics(&hold.topic_ids)?;
+    if checkpoint.shows_rollback {
+        record_rollback(target).await?;
+    }
+    Ok(checkpoint)
 }
 
 pub(crate) async fn alter_offsets(
@@ -51,7 +73,7 @@ pub(crate) async fn alter_offsets(
     topic_ids: &TopicIds,
 ) -> Result<()> {
     let mut ledger = Ledger::load(&**shared.context.state()).await?;
-    let targets = targets(shared, &ledger);
+    let targets = targets(shared, &ledger, &BTreeSet::new());
     finish_change(shared, &mut ledger, &targets).await?;
     let epoch = newest_epoch(&ledger, &load_checkpoints(&targets).await?) + 1;
 
@@ -69,21 +91,62 @@ pub(crate) fn known_tables<'a>(targets: impl IntoIterator<Item = &'a Target>) ->
     known.flatten().collect()
 }
 
-fn targets(shared: &Arc<Shared>, ledger: &Ledger) -> Vec<Target> {
-    shared
-        .config
-        .tables
-        .iter()
-        .map(|table| Target::new(shared, table, ledger.uuid(table)))
-        .collect()
+/// No name that records can choose has an `@`.
+pub(crate) fn witness_of(table: &TableConfig) -> String {
+    format!("{}@{}", table.name, table.branch)
+}
+
+/// The tables that the config lists. If it lists none, those that records are known to have named.
+pub(crate) fn targets(
+    shared: &Arc<Shared>,
+    ledger: &Ledger,
+    witnesses: &BTreeSet<String>,
+) -> Vec<Target> {
+    let config = &shared.config;
+    if let Some(listed) = config.routing.listed() {
+        let tables = listed.into_iter().map(|name| config.options.of(name, None));
+        return tables
+            .map(|table| Target::new(shared, table.clone(), ledger.uuid(&table)))
+            .collect();
+    }
+    let witnessed = witnesses.iter().filter_map(|text| Some((text.split_once('@')?, None)));
+    let known = ledger.tables.iter().map(|t| ((t.name.as_str(), t.branch.as_str()), Some(t.uuid)));
+    let is_wanted = |name: &TableIdent| {
+        !config.is_retired(name) && config.dead_letter_table.as_ref() != Some(name)
+    };
+    let all: BTreeMap<_, _> = witnessed.chain(known).collect();
+    let targets = all.into_iter().filter_map(|((name, branch), uuid)| {
+        let name = table_name(name).ok().filter(is_wanted)?;
+        Some(Target::new(shared, config.options.of(name, Some(branch)), uuid))
+    });
+    targets.collect()
 }
 
 async fn load_checkpoints(targets: &[Target]) -> Result<Vec<Option<Checkpoint>>> {
-    try_join_all(targets.iter().map(|target| async move {
+    let loads = targets.iter().map(async |target| {
         let read = |table: Option<Table>| table.map_or(Ok(None), |table| target.place.read(&table));
         target.load().await.and_then(read).map_err(|error| target.blame(error))
-    }))
-    .await
+    });
+    side_by_side(loads.collect()).await.into_iter().collect()
+}
+
+/// Dead letters never decide where reading resumes, so their table just follows the epoch.
+async fn open_dead_letters(target: &Target, hold: &Hold) -> Result<Checkpoint> {
+    target.fit(&dead_letters::schema()).await.map_err(|error| match error.kind() {
+        ErrorKind::Record => Error::fatal(format!("cannot hold dead letters: {error}")),
+        _ => error,
+    })?;
+    let follow = |table: &Table| {
+        let stored = target.place.read(table)?;
+        let outdated = stored.filter(|stored| stored.epoch != hold.epoch || stored.undoes_change);
+        Ok(outdated.map(|mut stored| {
+            stored.adopt(hold.epoch, &Offsets::new(), &hold.topic_ids);
+            stored
+        }))
+    };
+    let stored = target.place.read(&land_empty(target, follow).await?)?;
+    let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(hold.epoch));
+    checkpoint.check_topics(&hold.topic_ids).map(|()| checkpoint)
 }
 
 fn newest_epoch(ledger: &Ledger, stored: &[Option<Checkpoint>]) -> u64 {
@@ -105,8 +168,7 @@ async fn finish_change(shared: &Shared, ledger: &mut Ledger, targets: &[Target])
                 checkpoint
             }))
         };
-        let append = &mut Append::new(&target.place.branch, Vec::new());
-        commit::land(target, append, adopt).await.map_err(|error| target.blame(error))?;
+        land_empty(target, adopt).await.map_err(|error| target.blame(error))?;
     }
     change.is_pending = false;
     ledger.save(&**shared.context.state()).await
@@ -116,23 +178,8 @@ async fn finish_change(shared: &Shared, ledger: &mut Ledger, targets: &[Target])
 async fn record_rollback(target: &Target) -> Result<()> {
     tracing::warn!(table = %target.config.name, "the table was rolled back; writing its records again");
     let unrecorded = |table: &Table| {
-        Ok(target
-            .place
-            .read(table)?
-            .filter(|stored| stored.shows_rollback && !stored.undoes_change))
+        let stored = target.place.read(table)?;
+        Ok(stored.filter(|stored| stored.shows_rollback && !stored.undoes_change))
     };
-    commit::land(target, &mut Append::new(&target.place.branch, Vec::new()), unrecorded).await
-}
-
-fn warn_of_other_partitioning(target: &Target) {
-    let (wanted, Some(layout)) = (&target.config.partition_by.0, target.layout()) else { return };
-    let actual = layout.spec().fields().iter();
-    let actual =
-        actual.map(|field| (layout.schema().name_by_field_id(field.source_id), field.transform));
-    if !wanted.is_empty()
-        && !actual.eq(wanted.iter().map(|(column, by)| (Some(column.as_str()), *by)))
-    {
-        let table = &target.config.name;
-        tracing::warn!(%table, "the table keeps its own partitioning: partition-by applies at creation");
-    }
+    land_empty(target, unrecorded).await.map(drop)
 }

@@ -22,9 +22,9 @@ pub(crate) struct Ledger {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KnownTable {
-    name: String,
-    branch: String,
-    uuid: Uuid,
+    pub name: String,
+    pub branch: String,
+    pub uuid: Uuid,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,13 +37,19 @@ pub(crate) struct OffsetChange {
     starts: BTreeMap<String, BTreeMap<i32, i64>>,
 }
 
+impl Default for Ledger {
+    fn default() -> Self {
+        Self { v: VERSION, tables: Vec::new(), change: None }
+    }
+}
+
 impl Ledger {
     pub(crate) async fn load(store: &dyn StateStore) -> Result<Self> {
         match store.load(KEY).await? {
             Some(text) => {
                 parse_versioned(&text, VERSION).map_err(|e| e.context("the known tables"))
             }
-            None => Ok(Self { v: VERSION, tables: Vec::new(), change: None }),
+            None => Ok(Self::default()),
         }
     }
 

@@ -1,33 +1,43 @@
 //! The Iceberg sink: which rows go to which table in what shape, and the offsets stored with them.
 //!
 //! `docs/exactly-once.md` argues the protocol. Its rules live in [`checkpoint`] (what a table
-//! stores), [`commit`] (the compare-and-swap), [`ledger`] (known tables) and [`claim`] (start-up).
+//! stores), [`commit`] (the compare-and-swap), [`session`] (the order of a round), [`ledger`] (known tables) and [`claim`] (start-up).
 //!
 //! This crate knows nothing of Kafka's client or of Avro.
 
 mod checkpoint;
 mod claim;
 mod commit;
+mod committer;
 mod config;
+mod dead_letters;
 mod ledger;
+mod outline;
+mod report;
 mod schema;
 mod session;
+mod spec;
+mod tables;
 mod target;
 #[cfg(test)]
 mod tests;
-mod writer;
+mod write;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{
-    Context, Error, Key, Offsets, Partition, Plugin, Refused, Result, Settings, Sink, SinkPlugin,
-    SinkSession, TopicIds, async_trait,
+    Claim, Context, Key, Offsets, Plugin, Refused, Result, Settings, Sink, SinkPlugin, SinkSession,
+    TopicIds, async_trait,
 };
-use frazil_iceberg_table::{self as table, Catalog};
+use frazil_iceberg_table::Catalog;
+use futures::{FutureExt, StreamExt, stream};
 
 use crate::config::SinkConfig;
+use crate::report::Reports;
+
+/// The most tables that are loaded or committed at a time.
+const TABLES_AT_ONCE: usize = 16;
 
 /// The plugin behind `connector.class=iceberg`.
 pub struct IcebergPlugin;
@@ -46,8 +56,7 @@ impl SinkPlugin for IcebergPlugin {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
         let config = SinkConfig::read(settings);
         let catalog = config::catalog(settings, context.data_dir());
-        let shared = Shared { config: config?, catalog: catalog?, context: context.clone() };
-        Ok(Box::new(IcebergSink(Arc::new(shared))))
+        Ok(Box::new(IcebergSink::new(config?, catalog?, context)))
     }
 }
 
@@ -56,9 +65,17 @@ struct Shared {
     config: SinkConfig,
     catalog: Arc<dyn Catalog>,
     context: Context,
+    reports: Reports,
 }
 
 struct IcebergSink(Arc<Shared>);
+
+impl IcebergSink {
+    fn new(config: SinkConfig, catalog: Arc<dyn Catalog>, context: &Context) -> Self {
+        let (context, reports) = (context.clone(), Reports::default());
+        Self(Arc::new(Shared { config, catalog, context, reports }))
+    }
+}
 
 #[async_trait]
 impl Sink for IcebergSink {
@@ -66,12 +83,16 @@ impl Sink for IcebergSink {
         self.0.config.commit_interval
     }
 
-    async fn claim(
-        &self,
-        partitions: &BTreeSet<Partition>,
-        topic_ids: &TopicIds,
-    ) -> Result<Box<dyn SinkSession>> {
-        Ok(Box::new(claim::claim(&self.0, partitions, topic_ids).await?))
+    async fn claim(&self, claim: &Claim) -> Result<Box<dyn SinkSession>> {
+        Ok(Box::new(claim::claim(&self.0, claim).await?))
+    }
+
+    fn keeps_dead_letters(&self) -> bool {
+        self.0.config.dead_letter_table.is_some()
+    }
+
+    async fn describe(&self) -> Vec<serde_json::Value> {
+        report::describe(&self.0).await
     }
 
     async fn alter_offsets(&self, starts: &Offsets, topic_ids: &TopicIds) -> Result<()> {
@@ -79,10 +100,13 @@ impl Sink for IcebergSink {
     }
 }
 
-/// The host's remedy for an error of the table layer.
-fn remedy(error: table::Error) -> Error {
-    match error.kind {
-        table::ErrorKind::Conflict | table::ErrorKind::Unavailable => Error::retry(error),
-        table::ErrorKind::Invalid => Error::fatal(error),
-    }
+/// Does one job for each table, a few at a time, and gives the results in order. A table that hangs
+/// takes up one place, and holds up no other.
+async fn side_by_side<T>(jobs: Vec<impl Future<Output = T>>) -> Vec<T> {
+    let numbered: Vec<_> =
+        jobs.into_iter().zip(0..).map(|(job, n)| job.map(move |t| (n, t))).collect();
+    let mut done: Vec<(usize, T)> =
+        stream::iter(numbered).buffer_unordered(TABLES_AT_ONCE).collect().await;
+    done.sort_by_key(|(number, _)| *number);
+    done.into_iter().map(|(_, result)| result).collect()
 }

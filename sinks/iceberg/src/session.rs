@@ -2,46 +2,56 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use frazil_api::{
-    ErrorKind, Offsets, Partition, Progress, Result, SinkSession, SinkWriter, async_trait,
+    Error, ErrorKind, Offsets, Partition, Progress, Result, SinkSession, SinkWriter, async_trait,
 };
-use futures::future::join_all;
 
-use crate::Shared;
-use crate::claim::known_tables;
-use crate::commit::{Committer, Hold};
+use crate::claim::{known_tables, witness_of};
+use crate::committer::Committer;
+use crate::config::Routing;
 use crate::ledger::{Ledger, OffsetChange};
-use crate::writer::Writer;
+use crate::side_by_side;
+use crate::tables::Tables;
+use crate::write::Writer;
+
+/// The most tables without new rows that one round looks at. They take turns.
+const MAX_IDLE_CHECKS: usize = 100;
+/// The most tables that one error names.
+const MAX_NAMED: usize = 3;
 
 pub(crate) struct Session {
-    shared: Arc<Shared>,
-    hold: Hold,
-    committers: Vec<Arc<Committer>>,
+    tables: Arc<Tables>,
     /// Where an operator last ordered partitions to start.
     ordered_starts: Offsets,
     ledger: tokio::sync::Mutex<Ledger>,
+    can_go_on: AtomicBool,
 }
 
 impl Session {
-    pub(crate) fn new(
-        shared: Arc<Shared>,
-        hold: Hold,
-        committers: Vec<Arc<Committer>>,
-        ledger: Ledger,
-    ) -> Self {
+    pub(crate) fn new(tables: Tables, ledger: Ledger) -> Self {
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
-        Self { shared, hold, committers, ordered_starts, ledger: ledger.into() }
+        Self {
+            tables: tables.into(),
+            ordered_starts,
+            ledger: ledger.into(),
+            can_go_on: false.into(),
+        }
+    }
+
+    fn routing(&self) -> &Routing {
+        &self.tables.shared.config.routing
     }
 
     /// Every table is known before any gets this round's rows, so that a restart finds them all.
-    async fn record_tables(&self) -> Result<()> {
+    async fn record_tables(&self, committers: &[Arc<Committer>]) -> Result<()> {
         let mut ledger = self.ledger.lock().await;
-        let tables = known_tables(self.committers.iter().map(|committer| &committer.target));
+        let tables = known_tables(committers.iter().map(|committer| &committer.target));
         if tables != ledger.tables {
             let mut updated = ledger.clone();
             updated.tables = tables;
-            updated.save(&**self.shared.context.state()).await?;
+            updated.save(&**self.tables.shared.context.state()).await?;
             *ledger = updated;
         }
         Ok(())
@@ -51,20 +61,29 @@ impl Session {
 #[async_trait]
 impl SinkSession for Session {
     fn epoch(&self) -> u64 {
-        self.hold.epoch
+        self.tables.hold.epoch
     }
 
     fn progress(&self, partition: &Partition) -> Progress {
+        let (committers, ordered) =
+            (self.tables.active(), self.ordered_starts.get(partition).copied());
         let mut progress = Progress::default();
-        for committer in &self.committers {
-            let ordered = self.ordered_starts.get(partition).copied();
+        progress.is_routed = !matches!(self.routing(), Routing::Everywhere(_));
+        for committer in &committers {
             progress.add_target(committer.next(partition).or(ordered));
         }
-        for committer in &self.committers {
-            // Every record goes to every table. So one that is behind the others lacks records,
-            // be it restored from a backup or back in the config after an absence.
-            let until = committer.claimed.replay_until(partition).max(progress.highest);
-            if let (Some(next), Some(until)) = (committer.next(partition), until)
+        if self.routing().is_open() {
+            // It stands for the tables that this worker has yet to meet.
+            progress.add_target(ordered);
+        }
+        // Where every record goes to every table, one that is behind the others lacks records, be
+        // it restored from a backup or back in the config after an absence.
+        let owed_to_all = progress.highest.filter(|_| !progress.is_routed);
+        for committer in &committers {
+            let rolled_back =
+                committer.claimed().and_then(|claimed| claimed.replay_until(partition));
+            if let (Some(next), Some(until)) =
+                (committer.next(partition), rolled_back.max(owed_to_all))
                 && next < until
             {
                 progress.add_replay(next, until);
@@ -73,23 +92,56 @@ impl SinkSession for Session {
         progress
     }
 
+    fn witness(&self, partition: &Partition) -> Option<String> {
+        let committers = self.routing().is_open().then(|| self.tables.active())?;
+        let stored = committers.iter().filter_map(|c| Some((c.next(partition)?, &c.target.config)));
+        stored.max_by_key(|(next, _)| *next).map(|(_, table)| witness_of(table))
+    }
+
     fn writer(&self) -> Box<dyn SinkWriter> {
-        Box::new(Writer::new(&self.shared.context, &self.committers))
+        Box::new(Writer::new(&self.tables))
     }
 
     async fn commit(&self, read: Range<&Offsets>) -> Result<()> {
-        self.record_tables().await?;
-        let commits = self.committers.iter().map(|committer| async {
-            let committed = committer.commit(&self.hold, read.clone()).await;
-            committed.map_err(|error| committer.target.blame(error))
-        });
-        // One table's trouble does not hold up the others. The gravest decides what happens next.
-        let errors = join_all(commits).await.into_iter().filter_map(Result::err);
-        let gravest = errors.max_by_key(|error| match error.kind() {
-            ErrorKind::Retry => 0,
-            ErrorKind::Reread => 1,
-            _ => 2,
-        });
-        gravest.map_or(Ok(()), Err)
+        self.can_go_on.store(false, Relaxed);
+        self.tables.forget_missing();
+        let (committers, hold) = (self.tables.active(), &self.tables.hold);
+        self.record_tables(&committers).await?;
+        // A table that has passed a record never judges it again, so its letter must be in first.
+        if let Some(dead_letters) = &self.tables.dead_letters {
+            dead_letters.commit(hold, read.clone()).await?;
+        }
+
+        let (mut idle, mut due): (Vec<_>, Vec<_>) = committers.iter().partition(|c| c.is_idle());
+        idle.sort_by_cached_key(|committer| committer.target.seen_at());
+        due.extend(idle.drain(..idle.len().min(MAX_IDLE_CHECKS)));
+        idle.iter().for_each(|committer| committer.target.mark_stale());
+
+        let commits = due.iter().map(|committer| committer.commit(hold, read.clone()));
+        let outcomes = side_by_side(commits.collect()).await;
+        let errors: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
+        // If all fail, the catalog is away. A lone table proves nothing if records may name others.
+        let is_lone = due.len() == 1 && self.routing().is_open();
+        self.can_go_on.store(errors.len() < due.len() || is_lone, Relaxed);
+        gravest(errors).map_or(Ok(()), Err)
     }
+
+    fn can_go_on(&self) -> bool {
+        self.can_go_on.load(Relaxed)
+    }
+}
+
+/// The errors of the kind that decides what happens next, as one.
+fn gravest(mut errors: Vec<Error>) -> Option<Error> {
+    let kind = errors.iter().map(Error::kind).max_by_key(|kind| match kind {
+        ErrorKind::Retry => 0,
+        ErrorKind::Reread => 1,
+        _ => 2,
+    })?;
+    errors.retain(|error| error.kind() == kind);
+    let mut texts: Vec<String> = errors.iter().take(MAX_NAMED).map(Error::to_string).collect();
+    if errors.len() > MAX_NAMED {
+        texts.push(format!("and {} more, which the tables route shows", errors.len() - MAX_NAMED));
+    }
+    Some(Error::new(kind, texts.join("; ")))
 }

@@ -1,21 +1,24 @@
-//! One table that a connector writes: loading it, creating it, and changing its schema.
+//! One table that a connector writes: loading it, creating it, and changing its schema and spec.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
-use arrow_schema::Fields;
+use arrow_schema::Schema as BatchSchema;
 use fail::fail_point;
 use frazil_api::{Error, Result};
 use frazil_iceberg_table::data::Layout;
 use frazil_iceberg_table::{self as table, NewTable, Table};
-use iceberg::spec::{FormatVersion, Schema};
-use iceberg::{TableRequirement, TableUpdate};
+use iceberg::spec::FormatVersion;
+use iceberg::{TableIdent, TableUpdate};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::checkpoint::Place;
 use crate::config::TableConfig;
-use crate::schema::{self, Projection};
-use crate::{Shared, remedy};
+use crate::outline::{Change, Outline, Subject};
+use crate::schema::{self, Fit, Projection, Rules};
+use crate::{Shared, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
 pub(crate) const MAX_ATTEMPTS: u32 = 10;
@@ -24,26 +27,45 @@ pub(crate) struct Target {
     pub shared: Arc<Shared>,
     pub config: TableConfig,
     pub place: Place,
+    rules: Rules,
+    auto_create: bool,
     seen: Mutex<Seen>,
     /// Tasks take turns at changing the table, so that one change serves them all.
     changing: tokio::sync::Mutex<()>,
 }
 
+#[derive(Default)]
 struct Seen {
     /// Once known, it must never change.
     uuid: Option<Uuid>,
-    table: Option<(Table, Arc<Layout>)>,
+    view: Option<(Arc<Outline>, Arc<Layout>)>,
+    at: Option<Instant>,
+    /// Whether a round has passed without a look at the table.
+    is_stale: bool,
+    /// Whether `partition-by` needs no more attention.
+    has_spec: bool,
+    /// The fields that the log has named as left out.
+    left_out: HashSet<String>,
 }
 
 impl Target {
-    pub(crate) fn new(shared: &Arc<Shared>, config: &TableConfig, uuid: Option<Uuid>) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, config: TableConfig, uuid: Option<Uuid>) -> Self {
+        let has_spec = !shared.config.evolve_spec;
         Self {
             place: Place::new(shared.context.connector(), &config.branch),
             shared: shared.clone(),
-            config: config.clone(),
-            seen: Mutex::new(Seen { uuid, table: None }),
+            rules: shared.config.rules,
+            auto_create: shared.config.auto_create,
+            seen: Mutex::new(Seen { uuid, has_spec, ..Seen::default() }),
             changing: tokio::sync::Mutex::default(),
+            config,
         }
+    }
+
+    /// The table of dead letters, which is ours to make whatever the config says of the others.
+    pub(crate) fn of_dead_letters(shared: &Arc<Shared>, name: &TableIdent) -> Self {
+        let plain = Self::new(shared, shared.config.options.of_dead_letters(name.clone()), None);
+        Self { rules: Rules { evolve: true, ..Rules::default() }, auto_create: true, ..plain }
     }
 
     pub(crate) fn uuid(&self) -> Option<Uuid> {
@@ -52,143 +74,236 @@ impl Target {
 
     /// How files were to be written when the table was last seen.
     pub(crate) fn layout(&self) -> Option<Arc<Layout>> {
-        self.seen.lock().table.as_ref().map(|(_, layout)| layout.clone())
+        self.seen.lock().view.as_ref().map(|(_, layout)| layout.clone())
     }
 
-    /// Names the table in an error.
+    pub(crate) fn seen_at(&self) -> Option<Instant> {
+        self.seen.lock().at
+    }
+
+    /// Has the table loaded again before it next gets rows.
+    pub(crate) fn mark_stale(&self) {
+        self.seen.lock().is_stale = true;
+    }
+
+    /// Names the table in an error, and notes it as the table's last.
     pub(crate) fn blame(&self, error: Error) -> Error {
+        self.shared.reports.note_error(&self.config, &error);
         error.context(format_args!("table {}", self.config.name))
+    }
+
+    /// The host's remedy for an error of the table layer. A table that refuses us stops the
+    /// connector only if there is no other, since it may be mended while the others go on.
+    pub(crate) fn remedy(&self, error: table::Error) -> Error {
+        let is_alone = !self.shared.config.routing.has_several_tables();
+        match error.kind {
+            table::ErrorKind::Invalid if is_alone => Error::fatal(error),
+            _ => Error::retry(error),
+        }
     }
 
     /// Loads the table. Fails if it has been dropped or replaced since it was first seen.
     pub(crate) async fn load(&self) -> Result<Option<Table>> {
         let was_known = self.uuid().is_some();
-        match self.shared.catalog.load(&self.config.name).await.map_err(remedy)? {
+        match self.shared.catalog.load(&self.config.name).await.map_err(|e| self.remedy(e))? {
             Some(table) => self.observe(&table).map(|()| Some(table)),
-            None if was_known => Err(replaced("is missing from the catalog")),
+            None if was_known => Err(self.replaced("is missing from the catalog")),
             None => Ok(None),
         }
     }
 
     /// Takes note of a version of the table, so that new files follow it.
     pub(crate) fn observe(&self, table: &Table) -> Result<()> {
+        let layout = Layout::new(table, &self.shared.config.write_properties);
+        let outline = Arc::new(Outline::of(&table.metadata));
         let mut seen = self.seen.lock();
-        let uuid = table.metadata.uuid();
+        let uuid = outline.uuid;
         if *seen.uuid.get_or_insert(uuid) != uuid {
-            return Err(replaced(&format!("was dropped and recreated, with the new UUID {uuid}")));
+            return Err(
+                self.replaced(&format!("was dropped and recreated, with the new UUID {uuid}"))
+            );
         }
-        let layout = Layout::new(table, &self.shared.config.write_properties).map_err(remedy)?;
-        let unchanged = seen.table.take().map(|(_, old)| old).filter(|old| old.is_like(&layout));
-        seen.table = Some((table.clone(), unchanged.unwrap_or_else(|| layout.into())));
+        self.shared.reports.note_table(&self.config, &self.place, table);
+        let layout = layout.map_err(|error| self.remedy(error))?;
+        let unchanged = seen.view.take().map(|(_, old)| old).filter(|old| old.is_like(&layout));
+        seen.view = Some((outline, unchanged.unwrap_or_else(|| layout.into())));
+        (seen.at, seen.is_stale) = (Some(Instant::now()), false);
         Ok(())
     }
 
-    /// Creates or evolves the table as needed for rows with these fields.
+    /// Loads the table, or creates it for rows of this schema.
+    pub(crate) async fn load_or_create(&self, writer: &BatchSchema) -> Result<Table> {
+        for _ in 0..MAX_ATTEMPTS {
+            if let Some(table) = self.load().await? {
+                return Ok(table);
+            }
+            if let Some(table) = self.create(writer).await? {
+                return Ok(table);
+            }
+        }
+        Err(Error::retry("the catalog neither creates it nor has it"))
+    }
+
+    /// Creates or evolves the table as needed for rows of this schema.
     ///
     /// Fails with a `Record` error, and changes nothing, if no such row can be stored.
-    pub(crate) async fn fit(&self, fields: &Fields) -> Result<(Arc<Layout>, Projection)> {
+    pub(crate) async fn fit(&self, writer: &BatchSchema) -> Result<(Arc<Layout>, Projection)> {
         let _turn = self.changing.lock().await;
         let mut is_fresh = false;
         for _ in 0..2 * MAX_ATTEMPTS {
-            let seen = self.seen.lock().table.clone();
-            let evolved =
-                seen.as_ref().map(|(table, _)| self.evolved(table, fields)).transpose()?;
-            let changed = match (seen, evolved.flatten()) {
-                (Some((_, layout)), None) => match Projection::new(fields, layout.schema()) {
-                    Ok(projection) if is_fresh || projection.left_out.is_empty() => {
-                        return Ok((layout, projection));
-                    }
-                    Err(why) if is_fresh => return Err(Error::record(why)),
-                    // The table may have gained what is missing since we last saw it.
-                    _ => None,
-                },
-                // Someone else may have made the change already.
-                _ if !is_fresh => None,
-                (Some((table, _)), Some(schema)) => {
-                    Projection::new(fields, &schema).map_err(Error::record)?;
-                    self.change_schema(&table, schema).await?
+            // Anything but a perfect fit needs a fresh look: someone may have mended the table.
+            let has_changed = match self.view().map(|(o, layout)| (self.decide(&o, writer), layout))
+            {
+                Some((Ok(Fit::Ready(projection)), layout))
+                    if is_fresh || projection.left_out().is_empty() =>
+                {
+                    self.warn_of(projection.left_out());
+                    return Ok((layout, projection));
                 }
-                (None, _) => self.create(fields).await?,
+                Some((Ok(Fit::First(change)), _)) if is_fresh => self.apply(change).await?,
+                Some((Err(error), _)) if is_fresh => return Err(error),
+                _ => false,
             };
-            match changed {
-                Some(table) => self.observe(&table)?,
-                None => _ = self.load().await?,
+            if !has_changed {
+                self.load_or_create(writer).await?;
             }
             is_fresh = true;
         }
-        Err(Error::retry("other writers keep changing its schema"))
+        Err(Error::retry("other writers keep changing it"))
     }
 
-    fn evolved(&self, table: &Table, fields: &Fields) -> Result<Option<Schema>> {
-        if !self.shared.config.evolve_schema {
+    /// Applies a changed `partition-by`, unless that has to wait for a record's columns or a rival.
+    pub(crate) async fn try_spec(&self) -> Result<()> {
+        match self.view().map(|(outline, _)| self.spec_change(&outline)) {
+            Some(Ok(Some(change))) => self.apply(change).await.map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    fn view(&self) -> Option<(Arc<Outline>, Arc<Layout>)> {
+        let seen = self.seen.lock();
+        seen.view.clone().filter(|_| !seen.is_stale)
+    }
+
+    fn decide(&self, outline: &Outline, writer: &BatchSchema) -> Result<Fit> {
+        Ok(match schema::fit(outline, writer, self.rules)? {
+            ready @ Fit::Ready(_) => self.spec_change(outline)?.map_or(ready, Fit::First),
+            change => change,
+        })
+    }
+
+    fn spec_change(&self, outline: &Outline) -> Result<Option<Change>> {
+        let mut seen = self.seen.lock();
+        if seen.has_spec {
             return Ok(None);
         }
-        let metadata = &table.metadata;
-        let (current, version) = (metadata.current_schema(), metadata.format_version());
-        schema::evolved(current, metadata.last_column_id(), fields, version).map_err(Error::record)
+        let connector = self.shared.context.connector();
+        let change = spec::change(outline, connector, &self.config.partition_by, self.rules)?;
+        seen.has_spec = change.is_none();
+        Ok(change)
     }
 
-    async fn create(&self, fields: &Fields) -> Result<Option<Table>> {
-        let config = &self.shared.config;
-        if !config.auto_create {
-            return Err(Error::fatal(
-                "does not exist; create it, or set iceberg.tables.auto-create-enabled=true",
-            ));
+    fn warn_of(&self, left_out: &[String]) {
+        let mut seen = self.seen.lock();
+        let news = left_out.iter().filter(|&field| seen.left_out.insert(field.clone()));
+        let (table, fields) = (&self.config.name, news.cloned().collect::<Vec<_>>().join(", "));
+        let why = if self.rules.evolve {
+            "their columns were dropped"
+        } else {
+            "schema evolution is off"
+        };
+        if !fields.is_empty() {
+            tracing::warn!(%table, fields, "leaving out fields, because {why}");
         }
-        if fields.is_empty() {
-            return Err(Error::record("the record has no field that could be its first column"));
-        }
-        let mut properties = config.create_properties.clone();
-        properties.insert("frazil.created-by".into(), self.shared.context.connector().into());
-        let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");
-        let version = if is_v3 { FormatVersion::V3 } else { FormatVersion::V2 };
-        let refused = |why: String| Error::fatal(format!("cannot be created: {why}"));
-        let schema = schema::initial(fields, &self.config.id_columns, version).map_err(refused)?;
-        let spec = self.config.partition_by.bind(&schema);
-        let spec = spec.map_err(|why| refused(format!("partition-by: {why}")))?.into_unbound();
+    }
 
-        let definition = NewTable { schema, spec, properties };
+    /// Gives none if someone else was first.
+    async fn create(&self, writer: &BatchSchema) -> Result<Option<Table>> {
+        let (definition, trace_key) = self.definition(writer)?;
         fail_point!("table.before-create");
         let created = self.shared.catalog.create(&self.config.name, &definition).await;
         fail_point!("table.after-create");
-        self.unless_lost(created, "created the table")
+        let Some(table) = self.unless_lost(created)? else { return Ok(None) };
+        tracing::info!(table = %self.config.name, "created the table");
+
+        let is_renumbered =
+            table.metadata.current_schema().as_struct() != definition.schema.as_struct();
+        if let Some(key) = trace_key.filter(|_| is_renumbered) {
+            // The trace is by field id, and this catalog has chosen others than we foresaw.
+            let mut change = Outline::of(&table.metadata).change(Subject::Properties);
+            change.updates.push(TableUpdate::RemoveProperties { removals: vec![key] });
+            self.apply(change).await?;
+        }
+        Ok(Some(table))
     }
 
-    /// A commit of its own, before any file uses the new field ids, which may yet lose a race.
-    async fn change_schema(&self, table: &Table, schema: Schema) -> Result<Option<Table>> {
-        let metadata = &table.metadata;
-        let requirements = vec![
-            TableRequirement::UuidMatch { uuid: metadata.uuid() },
-            TableRequirement::CurrentSchemaIdMatch {
-                current_schema_id: metadata.current_schema_id(),
-            },
-            TableRequirement::LastAssignedFieldIdMatch {
-                last_assigned_field_id: metadata.last_column_id(),
-            },
-        ];
-        // The id -1 means the schema just added.
-        let updates = vec![
-            TableUpdate::AddSchema { schema },
-            TableUpdate::SetCurrentSchema { schema_id: -1 },
-        ];
-        fail_point!("schema.before-commit");
-        let changed = self.shared.catalog.commit(&table.name, requirements, updates).await;
-        fail_point!("schema.after-commit");
-        self.unless_lost(changed, "changed the schema")
+    /// The table to create, and the key of its first writer's trace.
+    fn definition(&self, writer: &BatchSchema) -> Result<(NewTable, Option<String>)> {
+        let (config, connector) = (&self.shared.config, self.shared.context.connector());
+        if !self.auto_create {
+            let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
+            return Err(if config.routing.is_open() {
+                Error::record(why)
+            } else {
+                Error::fatal(why)
+            });
+        }
+        self.rules.check_first_record(writer).map_err(Error::record)?;
+        let mut properties = config.create_properties.clone();
+        let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");
+        let version = if is_v3 { FormatVersion::V3 } else { FormatVersion::V2 };
+        let refused = |why: String| Error::fatal(format!("cannot be created: {why}"));
+        let TableConfig { id_columns, partition_by, .. } = &self.config;
+        let (schema, trace) =
+            schema::initial(writer, id_columns, version, self.rules).map_err(refused)?;
+        let spec = partition_by.bind(&schema, self.rules);
+        let spec = spec.map_err(|why| refused(format!("partition-by: {why}")))?.into_unbound();
+
+        properties.insert("frazil.created-by".into(), connector.into());
+        properties.extend(trace.clone());
+        properties
+            .extend((!partition_by.0.is_empty()).then(|| spec::applied(connector, partition_by)));
+        Ok((NewTable { schema, spec, properties }, trace.map(|(key, _)| key)))
     }
 
-    fn unless_lost(&self, result: table::Result<Table>, deed: &str) -> Result<Option<Table>> {
-        match result {
-            Ok(table) => {
-                tracing::info!(table = %self.config.name, "{deed}");
-                Ok(Some(table))
+    /// A commit of its own, before any file uses its new ids, which may yet lose a race. Returns
+    /// whether it won.
+    async fn apply(&self, Change { subject, requirements, updates }: Change) -> Result<bool> {
+        let name = &self.config.name;
+        let commit = self.shared.catalog.commit(name, requirements, updates);
+        let changed = match subject {
+            Subject::Schema => {
+                fail_point!("schema.before-commit");
+                let changed = commit.await;
+                fail_point!("schema.after-commit");
+                changed.inspect(|_| tracing::info!(table = %name, "changed the schema"))
             }
+            Subject::Spec => {
+                fail_point!("spec.before-commit");
+                let changed = commit.await;
+                fail_point!("spec.after-commit");
+                changed.inspect(|_| tracing::info!(table = %name, "changed the partitioning"))
+            }
+            Subject::Properties => commit.await,
+        };
+        Ok(self.unless_lost(changed)?.is_some())
+    }
+
+    fn unless_lost(&self, result: table::Result<Table>) -> Result<Option<Table>> {
+        match result {
+            Ok(table) => self.observe(&table).map(|()| Some(table)),
             Err(error) if error.kind == table::ErrorKind::Conflict => Ok(None),
-            Err(error) => Err(remedy(error)),
+            Err(error) => Err(self.remedy(error)),
         }
     }
-}
 
-fn replaced(what: &str) -> Error {
-    Error::discontinuity(format!("{what}, and its offsets are gone unless you restore it"))
+    fn replaced(&self, what: &str) -> Error {
+        let retire = match self.shared.config.routing.is_open() {
+            true => "; if it is not needed any more, add it to iceberg.tables.retired",
+            false => "",
+        };
+        Error::discontinuity(format!(
+            "{what}, and its offsets are gone unless you restore it{retire}"
+        ))
+    }
 }

@@ -50,7 +50,9 @@ impl Compiler<'_> {
         let mut columns = Vec::new();
         for field in &self.schema.records[record].fields {
             let mut slot = Slot::named(&field.name);
-            slot.metadata.extend(field.doc.clone().map(|doc| (metadata::DOC.into(), doc)));
+            slot.note(metadata::DOC, field.doc.as_deref().unwrap_or_default());
+            slot.note(metadata::ALIASES, &field.aliases.join(","));
+            slot.note(metadata::BRANCH, &field.type_name);
             columns.push(self.column(slot, &field.ty, depth)?);
         }
         self.open_records.pop();
@@ -62,15 +64,17 @@ impl Compiler<'_> {
         if self.columns > MAX_COLUMNS {
             return Err(format!("the schema has more than {MAX_COLUMNS} fields"));
         }
+        match ty {
+            Type::UuidString | Type::UuidFixed => slot.note(metadata::EXTENSION, metadata::UUID),
+            Type::Record(record) => slot.note(metadata::RECORD, &self.schema.records[*record].name),
+            _ => {}
+        }
         self.text_bytes += slot.name.len() + slot.metadata.values().map(String::len).sum::<usize>();
         if self.text_bytes > MAX_TEXT_BYTES {
             return Err(format!("the schema's names and docs exceed {} MiB", MAX_TEXT_BYTES >> 20));
         }
         if depth > MAX_DEPTH {
             return Err(format!("field {} nests more than {MAX_DEPTH} deep", slot.name));
-        }
-        if matches!(ty, Type::UuidString | Type::UuidFixed) {
-            slot.metadata.insert(metadata::EXTENSION.into(), metadata::UUID.into());
         }
         let rendered = |rendering| Values::Rendered(Strings::default(), rendering);
         let (data_type, values) = match ty {
@@ -128,10 +132,10 @@ impl Compiler<'_> {
 
     fn union(&mut self, mut slot: Slot<'_>, branches: &[Branch], depth: usize) -> Compiled<Column> {
         slot.nullable |= branches.iter().any(Branch::is_null);
-        let (choice, ty) = match branches {
-            [only] => (Choice::Only, &only.ty),
-            [null, other] if null.is_null() => (Choice::OrNull { null: 0 }, &other.ty),
-            [other, null] if null.is_null() => (Choice::OrNull { null: 1 }, &other.ty),
+        let (choice, branch) = match branches {
+            [only] => (Choice::Only, only),
+            [null, other] if null.is_null() => (Choice::OrNull { null: 0 }, other),
+            [other, null] if null.is_null() => (Choice::OrNull { null: 1 }, other),
             _ => {
                 let members = branches.iter().map(|branch| {
                     let slot = Slot { nullable: true, ..Slot::named(&branch.name) };
@@ -139,16 +143,25 @@ impl Compiler<'_> {
                 });
                 let (data_type, values) =
                     structure(members.collect::<Compiled<_>>()?, Values::Union);
+                slot.metadata.remove(metadata::BRANCH);
+                slot.note(metadata::UNION, "true");
                 return Ok(slot.fill(data_type, values));
             }
         };
-        Ok(Column { choice, ..self.column(slot, ty, depth)? })
+        slot.note(metadata::BRANCH, &branch.name);
+        Ok(Column { choice, ..self.column(slot, &branch.ty, depth)? })
     }
 }
 
 impl<'a> Slot<'a> {
     fn named(name: &'a str) -> Self {
         Self { name, nullable: false, metadata: HashMap::new() }
+    }
+
+    fn note(&mut self, key: &str, value: &str) {
+        if !value.is_empty() {
+            self.metadata.insert(key.to_owned(), value.to_owned());
+        }
     }
 
     /// Makes the column. Arrow's null type stands for one that is not kept.

@@ -12,15 +12,17 @@ mod json;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Fields, SchemaRef};
-use frazil_api::{Error, Result};
+use frazil_api::{Error, Result, metadata};
 
 use self::column::Column;
 pub(crate) use self::cursor::Utf8Check;
 use self::cursor::{Cursor, Fault};
+use crate::framing::SchemaId;
 use crate::schema::{Schema, Type};
 
 /// Gathers the records of one writer schema into a batch.
@@ -35,11 +37,15 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    pub(crate) fn new(schema: &Arc<Schema>) -> Result<Self> {
+    pub(crate) fn new(schema: &Arc<Schema>, id: SchemaId) -> Result<Self> {
         let columns = compile::columns(schema).map_err(Error::record)?;
         let fields: Fields = columns.iter().filter_map(|column| column.field.clone()).collect();
+        let mut notes = HashMap::from([(metadata::SCHEMA_ID.to_owned(), id.bare())]);
+        if let Type::Record(record) = schema.root {
+            notes.insert(metadata::RECORD.into(), schema.records[record].name.clone());
+        }
         Ok(Self {
-            schema: Arc::new(arrow_schema::Schema::new(fields)),
+            schema: Arc::new(arrow_schema::Schema::new_with_metadata(fields, notes)),
             row_weight: columns.iter().map(|column| column.weight).sum(),
             raw_bytes: matches!(schema.root, Type::Bytes),
             rows: 0,

@@ -61,6 +61,8 @@ pub(crate) struct Branch {
 
 #[derive(Debug, Default)]
 pub(crate) struct Record {
+    /// With its namespace.
+    pub name: String,
     pub fields: Vec<Field>,
 }
 
@@ -68,6 +70,9 @@ pub(crate) struct Record {
 pub(crate) struct Field {
     pub name: String,
     pub doc: Option<String>,
+    pub aliases: Vec<String>,
+    /// The name that its type would have as a [`Branch`].
+    pub type_name: String,
     pub ty: Type,
 }
 

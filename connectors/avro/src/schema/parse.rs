@@ -159,10 +159,15 @@ impl<'a> Parser<'a> {
             if !names.insert(field_name) {
                 return Err(format!("field {field_name} is defined twice"));
             }
+            let aliases = field.get("aliases").and_then(Value::as_array).into_iter().flatten();
+            let (type_name, ty) =
+                self.parse_named(attribute(field, "type")?, namespace_of(name))?;
             fields.push(Field {
                 name: field_name.to_owned(),
                 doc: text(field, "doc").map(Into::into),
-                ty: self.parse(attribute(field, "type")?, namespace_of(name))?,
+                aliases: aliases.filter_map(Value::as_str).map(Into::into).collect(),
+                type_name: short_name(&type_name).to_owned(),
+                ty,
             });
         }
         let is_decimal = text(object, "connect.name").unwrap_or(name) == VARIABLE_DECIMAL
@@ -170,7 +175,7 @@ impl<'a> Parser<'a> {
                 fields.as_slice(),
                 [Field { ty: Type::Int(_), .. }, Field { ty: Type::Bytes, .. }]
             );
-        self.records[index] = Record { fields };
+        self.records[index] = Record { name: name.to_owned(), fields };
         Ok(if is_decimal { Type::VariableDecimal } else { Type::Record(index) })
     }
 

@@ -30,6 +30,11 @@ pub struct WrittenFile {
 }
 
 impl WrittenFile {
+    /// How it was written.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
     pub(crate) fn keep(&mut self) {
         self.is_kept = true;
     }

@@ -5,7 +5,48 @@ use frazil_api::{Key, Kind};
 pub(super) const TABLES: Key = Key::new(
     "iceberg.tables",
     Kind::List,
-    "The tables to write, each as `namespace.table`. Every record goes to every table.",
+    "The tables to write, each as `namespace.table`. Without a route field, every record goes to \
+     every one. Set this, `dynamic-enabled` or `name-pattern`.",
+);
+pub(super) const ROUTE_FIELD: Key = Key::new(
+    "iceberg.tables.route-field",
+    Kind::String,
+    "The field that chooses a record's tables. A nested one is `a.b`.",
+);
+pub(super) const ROUTE_REGEX: Key = Key::new(
+    "iceberg.table.<table>.route-regex",
+    Kind::String,
+    "A table in `iceberg.tables` gets the records whose route field matches this as a whole.",
+);
+pub(super) const DYNAMIC: Key = Key::new(
+    "iceberg.tables.dynamic-enabled",
+    Kind::Boolean,
+    "The route field, in lower case, is the table's name. Without a route field, a transform must \
+     choose the table.",
+)
+.or("false");
+pub(super) const NAME_PATTERN: Key = Key::new(
+    "iceberg.tables.name-pattern",
+    Kind::List,
+    "Names such as `lake.{topic}`, with any of `{topic}`, `{record}`, `{field:a.b}` and \
+     `{header:h}`. A record goes to one table for each.",
+);
+pub(super) const MAX_TABLES: Key = Key::new(
+    "iceberg.tables.max-count",
+    Kind::Number,
+    "The most tables that records may name. Records for a further one are rejected.",
+)
+.or("10000");
+pub(super) const RETIRED: Key = Key::new(
+    "iceberg.tables.retired",
+    Kind::List,
+    "Tables that records have named and that the connector is to forget, so that they can be \
+     dropped. A name may hold `*`. Records for them are rejected.",
+);
+pub(super) const DEAD_LETTER_TABLE: Key = Key::new(
+    "errors.deadletterqueue.table.name",
+    Kind::String,
+    "The table that gets rejected records, exactly once. If missing, it is created.",
 );
 pub(super) const AUTO_CREATE: Key = Key::new(
     "iceberg.tables.auto-create-enabled",
@@ -17,11 +58,36 @@ pub(super) const AUTO_CREATE: Key = Key::new(
 pub(super) const EVOLVE_SCHEMA: Key = Key::new(
     "iceberg.tables.evolve-schema-enabled",
     Kind::Boolean,
-    "Adds and widens columns, and makes them optional, as records require. When false, fields \
+    "Adds, widens and renames columns, and makes them optional, as records require. When false, fields \
      without a column are left out, with a warning in the log. The default is false under the \
      Apache sink's class name.",
 )
 .or("true");
+pub(super) const DROP_UNUSED: Key = Key::new(
+    "iceberg.tables.drop-unused-columns",
+    Kind::Boolean,
+    "Drops the column of a field that the record type's newest schema has removed.",
+)
+.or("false");
+pub(super) const IGNORE_CASE: Key = Key::new(
+    "iceberg.tables.schema-case-insensitive",
+    Kind::Boolean,
+    "Matches fields to columns whatever their case. Two fields that differ only in case are rejected.",
+)
+.or("false");
+pub(super) const FORCE_OPTIONAL: Key = Key::new(
+    "iceberg.tables.schema-force-optional",
+    Kind::Boolean,
+    "Makes every created column optional, except identifier fields and map keys.",
+)
+.or("false");
+pub(super) const ON_INCOMPATIBLE: Key = Key::new(
+    "iceberg.tables.on-incompatible-change",
+    Kind::String,
+    "For a field whose column cannot hold its type: `reject` the record, or write the field to a \
+     `new-column` named for the type, such as `code_string`.",
+)
+.or("reject");
 pub(super) const AUTO_CREATE_PROPS: Key = Key::new(
     "iceberg.tables.auto-create-props.<property>",
     Kind::String,
@@ -61,8 +127,9 @@ macro_rules! table_option {
 pub(super) const PARTITION_BY: TableOption = table_option!(
     "partition-by",
     Kind::List,
-    "The partitioning of a created table: any of `col`, `year(col)`, `month(col)`, `day(col)`, \
-     `hour(col)`, `bucket(col, n)` and `truncate(col, n)`. A nested column is `a.b`."
+    "The partitioning, applied whenever this option changes: any of `col`, `year(col)`, `month(col)`, `day(col)`, \
+     `hour(col)`, `bucket(col, n)` and `truncate(col, n)`. A nested column is `a.b`. Under the \
+     Apache sink's class name it applies only at creation."
 );
 pub(super) const ID_COLUMNS: TableOption = table_option!(
     "id-columns",
@@ -109,8 +176,19 @@ pub(super) const CATALOG_PREFIX: Key = Key::new(
 /// Every setting that has an effect.
 pub(crate) const KEYS: &[Key] = &[
     TABLES,
+    ROUTE_FIELD,
+    ROUTE_REGEX,
+    DYNAMIC,
+    NAME_PATTERN,
+    MAX_TABLES,
+    RETIRED,
+    DEAD_LETTER_TABLE,
     AUTO_CREATE,
     EVOLVE_SCHEMA,
+    DROP_UNUSED,
+    IGNORE_CASE,
+    FORCE_OPTIONAL,
+    ON_INCOMPATIBLE,
     AUTO_CREATE_PROPS,
     WRITE_PROPS,
     PARTITION_BY.default,
@@ -154,11 +232,6 @@ pub(super) const UNSUPPORTED: &[Key] = &[
     foreign("iceberg.catalog.credential"),
     foreign("iceberg.catalog.s3.<property>"),
     foreign("iceberg.catalog.token"),
-    foreign("iceberg.table.<table>.route-regex"),
     foreign("iceberg.tables.cdc-field"),
-    foreign("iceberg.tables.dynamic-enabled"),
-    foreign("iceberg.tables.route-field"),
-    foreign("iceberg.tables.schema-case-insensitive"),
-    foreign("iceberg.tables.schema-force-optional"),
     foreign("iceberg.tables.upsert-mode-enabled"),
 ];

@@ -2,39 +2,43 @@
 
 mod catalog;
 mod keys;
+mod names;
+mod options;
 mod partition_by;
+mod routing;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use frazil_api::{Key, Refused, Settings};
 use frazil_iceberg_table::data::WriteProperties;
 use iceberg::TableIdent;
-use iceberg::spec::MAIN_BRANCH;
 
 pub(crate) use self::catalog::catalog;
 pub(crate) use self::keys::KEYS;
 use self::keys::*;
-pub(crate) use self::partition_by::PartitionBy;
+pub(crate) use self::names::{derived_name, table_name};
+pub(crate) use self::options::TableConfig;
+use self::options::TableOptions;
+pub(crate) use self::partition_by::{PartitionBy, field_name};
+pub(crate) use self::routing::{Piece, Routing, Template};
+use crate::schema::Rules;
 
 pub(crate) const APACHE_CLASS: &str = "org.apache.iceberg.connect.IcebergSinkConnector";
 const MAX_INTERVAL_MS: u64 = 7 * 24 * 3600 * 1000;
 
 pub(crate) struct SinkConfig {
-    pub tables: Vec<TableConfig>,
+    pub routing: Routing,
+    pub options: TableOptions,
+    pub max_tables: usize,
+    retired: Vec<String>,
+    pub dead_letter_table: Option<TableIdent>,
     pub auto_create: bool,
-    pub evolve_schema: bool,
+    pub evolve_spec: bool,
+    pub rules: Rules,
     pub create_properties: HashMap<String, String>,
     pub write_properties: HashMap<String, String>,
     pub commit_interval: Duration,
-}
-
-#[derive(Clone)]
-pub(crate) struct TableConfig {
-    pub name: TableIdent,
-    pub branch: String,
-    pub partition_by: PartitionBy,
-    pub id_columns: Vec<String>,
 }
 
 impl SinkConfig {
@@ -43,23 +47,67 @@ impl SinkConfig {
         let or_apache = |key: Key, default| if is_apache { key.or(default) } else { key };
 
         let foreign_keys = check_foreign_keys(settings);
-        let tables = tables(settings);
+        let routing = Routing::read(settings);
+        let listed = routing.as_ref().ok().and_then(Routing::listed);
+        let dead_letter_table =
+            settings.parse(&DEAD_LETTER_TABLE, |text| match table_name(text)? {
+                name if listed.iter().flatten().any(|listed| *listed == name) => Err(format!(
+                    "{name} is in iceberg.tables; dead letters need a table of their own"
+                )),
+                name => Ok(name),
+            });
+        let of_letters = dead_letter_table.clone().ok().flatten();
+        let all = listed.map(|listed| listed.into_iter().chain(of_letters).collect::<Vec<_>>());
+        let options = TableOptions::read(settings, all.as_deref());
+        let max_tables = settings.number(&MAX_TABLES, 1..=1_000_000);
         let auto_create = settings.boolean(&or_apache(AUTO_CREATE, "false"));
-        let evolve_schema = settings.boolean(&or_apache(EVOLVE_SCHEMA, "false"));
+        let rules = rules(settings, &or_apache(EVOLVE_SCHEMA, "false"));
         let interval_ms =
             settings.number(&or_apache(COMMIT_INTERVAL, "300000"), 1..=MAX_INTERVAL_MS);
         let create_properties = properties(settings, &AUTO_CREATE_PROPS);
         let write_properties = properties(settings, &WRITE_PROPS);
+        let retired = settings.list(&RETIRED);
+        if all.is_some() && !retired.is_empty() {
+            return Err(
+                settings.refuse(RETIRED.name, "remove the table from iceberg.tables instead")
+            );
+        }
         foreign_keys?;
         Ok(Self {
-            tables: tables?,
+            routing: routing?,
+            options: options?,
+            max_tables: max_tables? as usize,
+            retired: retired.into_iter().map(Into::into).collect(),
+            dead_letter_table: dead_letter_table?,
             auto_create: auto_create?,
-            evolve_schema: evolve_schema?,
+            evolve_spec: !is_apache,
+            rules: rules?,
             create_properties: create_properties?,
             write_properties: write_properties?,
             commit_interval: Duration::from_millis(interval_ms?),
         })
     }
+
+    pub(crate) fn is_retired(&self, table: &TableIdent) -> bool {
+        self.retired.iter().any(|pattern| names::selects(pattern, table))
+    }
+}
+
+fn rules(settings: &Settings, evolve: &Key) -> Result<Rules, Refused> {
+    let [evolve, drop_unused, ignore_case, force_optional] =
+        [evolve, &DROP_UNUSED, &IGNORE_CASE, &FORCE_OPTIONAL].map(|key| settings.boolean(key));
+    let new_column = settings.choice(&ON_INCOMPATIBLE, &[("reject", false), ("new-column", true)]);
+    if drop_unused? && !evolve? {
+        let needs = format!("needs {}=true", EVOLVE_SCHEMA.name);
+        return Err(settings.refuse(DROP_UNUSED.name, needs));
+    }
+    Ok(Rules {
+        evolve: evolve?,
+        drop_unused: drop_unused?,
+        ignore_case: ignore_case?,
+        force_optional: force_optional?,
+        new_column: new_column?,
+    })
 }
 
 fn check_foreign_keys(settings: &Settings) -> Result<(), Refused> {
@@ -73,88 +121,6 @@ fn check_foreign_keys(settings: &Settings) -> Result<(), Refused> {
         }
     }
     result
-}
-
-fn tables(settings: &Settings) -> Result<Vec<TableConfig>, Refused> {
-    let names = table_names(settings);
-    let listed = names.as_deref().ok();
-    let partition_by = TableValues::read(settings, &PARTITION_BY, listed, PartitionBy::parse);
-    let branch = TableValues::read(settings, &COMMIT_BRANCH, listed, |text| Ok(text.to_owned()));
-    let id_columns = TableValues::read(settings, &ID_COLUMNS, listed, |text| {
-        Ok(text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect())
-    });
-    let (partition_by, branch, id_columns) = (partition_by?, branch?, id_columns?);
-    let tables = names?.into_iter().map(|name| TableConfig {
-        branch: branch.of(&name).filter(|branch| !branch.is_empty()).unwrap_or(MAIN_BRANCH.into()),
-        partition_by: partition_by.of(&name).unwrap_or_default(),
-        id_columns: id_columns.of(&name).unwrap_or_default(),
-        name,
-    });
-    Ok(tables.collect())
-}
-
-fn table_names(settings: &Settings) -> Result<Vec<TableIdent>, Refused> {
-    let texts: BTreeSet<&str> = settings.list(&TABLES).into_iter().collect();
-    if texts.is_empty() {
-        return Err(settings.refuse(TABLES.name, "must name a table, as namespace.table"));
-    }
-    let names = texts.into_iter().map(table_name).collect::<Result<_, _>>();
-    names.map_err(|why| settings.refuse(TABLES.name, why))
-}
-
-/// Names become folders and URL segments, so they hold nothing that means something there.
-fn table_name(text: &str) -> Result<TableIdent, String> {
-    let is_illegal = |character: char| character.is_control() || "/\\?#%".contains(character);
-    let is_legal =
-        text.len() <= 255 && !text.contains(is_illegal) && !text.split('.').any(str::is_empty);
-    TableIdent::from_strs(text.split('.')).ok().filter(|_| is_legal).ok_or_else(|| {
-        format!("`{text}` must be namespace.table, within 255 bytes and without / \\ ? # %")
-    })
-}
-
-/// The values of one per-table option, by the patterns that select them.
-struct TableValues<T> {
-    default: Option<T>,
-    specific: Vec<(String, T)>,
-}
-
-impl<T: Clone> TableValues<T> {
-    fn read(
-        settings: &Settings,
-        option: &TableOption,
-        tables: Option<&[TableIdent]>,
-        parse: fn(&str) -> Result<T, String>,
-    ) -> Result<Self, Refused> {
-        let default = settings.parse(&option.default, parse);
-        let specific = settings.each(&option.specific).map(|(pattern, text)| {
-            let refuse = |why| settings.refuse(&option.specific.fill(pattern), why);
-            if tables.is_some_and(|tables| !tables.iter().any(|table| selects(pattern, table))) {
-                return Err(refuse(format!("{pattern} matches no table in iceberg.tables")));
-            }
-            Ok((pattern.to_owned(), parse(text).map_err(refuse)?))
-        });
-        let specific: Vec<Result<_, Refused>> = specific.collect();
-        Ok(Self { default: default?, specific: specific.into_iter().collect::<Result<_, _>>()? })
-    }
-
-    fn of(&self, table: &TableIdent) -> Option<T> {
-        let matching = self.specific.iter().filter(|(pattern, _)| selects(pattern, table));
-        let best = matching
-            .max_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.replace('*', "").len()));
-        best.map(|(_, value)| value).or(self.default.as_ref()).cloned()
-    }
-}
-
-/// Like the Apache sink, this also takes a table's name without its namespace.
-fn selects(pattern: &str, table: &TableIdent) -> bool {
-    let name = table.to_string();
-    let mut pieces = pattern.split('*');
-    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back());
-    let Some(last) = last else { return pattern == name || pattern == table.name };
-    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    middle
-        .and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1)))
-        .is_some()
 }
 
 fn properties(settings: &Settings, key: &Key) -> Result<HashMap<String, String>, Refused> {
@@ -179,6 +145,8 @@ fn properties(settings: &Settings, key: &Key) -> Result<HashMap<String, String>,
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn read(entries: &[(&str, &str)]) -> Result<SinkConfig, Vec<String>> {
@@ -197,15 +165,16 @@ mod tests {
             ("iceberg.table.a.t*o.commit-branch", "longer"),
             ("iceberg.table.one.commit-branch", "exact"),
         ]);
-        let branches: Vec<_> =
-            config.unwrap().tables.into_iter().map(|table| table.branch).collect();
+        let config = config.unwrap();
+        let tables = config.routing.listed().unwrap().into_iter();
+        let branches: Vec<_> = tables.map(|name| config.options.of(name, None).branch).collect();
         assert_eq!(branches, ["exact", "namespace", "longer", "default"]);
     }
 
     #[test]
     fn the_apache_class_keeps_its_defaults() {
         let config = read(&[("connector.class", APACHE_CLASS), ("iceberg.tables", "a.b")]).unwrap();
-        assert!(!config.auto_create && !config.evolve_schema);
+        assert!(!config.auto_create && !config.rules.evolve && !config.evolve_spec);
         assert_eq!(config.commit_interval, Duration::from_secs(300));
     }
 
@@ -221,12 +190,5 @@ mod tests {
         let right = [("iceberg.tables", "a.b"), ("iceberg.control.topic", "control")];
         let named = BTreeSet::from_iter(read(&[&wrong[..], &right].concat()).err().unwrap());
         assert_eq!(named, wrong.map(|(key, _)| key.to_owned()).into());
-    }
-
-    #[test]
-    fn a_table_name_cannot_leave_the_warehouse() {
-        for name in ["orders", "a..b", "a./etc/x", "../a.b", "a.b?c", "a.b\0"] {
-            assert!(table_name(name).is_err(), "{name}");
-        }
     }
 }

@@ -1,14 +1,18 @@
 //! The `partition-by` option.
 
+use std::fmt;
+
 use frazil_iceberg_table::data::{check_partitioning, safe_name};
 use iceberg::spec::{PartitionSpec, Schema, Transform};
+
+use crate::schema::Rules;
 
 /// The fields of a partition spec, by the names of their source columns.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct PartitionBy(pub Vec<(String, Transform)>);
 
 impl PartitionBy {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let mut depth = 0;
         let terms = text.split(|character| {
             depth += i32::from(character == '(') - i32::from(character == ')');
@@ -25,23 +29,41 @@ impl PartitionBy {
         terms.collect::<Result<_, _>>().map(Self)
     }
 
-    pub(crate) fn bind(&self, schema: &Schema) -> Result<PartitionSpec, String> {
+    pub(crate) fn bind(&self, schema: &Schema, rules: Rules) -> Result<PartitionSpec, String> {
         let mut builder = PartitionSpec::builder(schema.clone());
         for (column, transform) in &self.0 {
-            crate::schema::column(schema, column)?;
-            let name = match transform {
-                Transform::Identity => column.clone(),
-                Transform::Bucket(_) => format!("{}_bucket", safe_name(column)),
-                Transform::Truncate(_) => format!("{}_trunc", safe_name(column)),
-                by_time => format!("{}_{by_time}", safe_name(column)),
-            };
+            let id = rules.column(schema, column)?.id;
+            let column = schema.name_by_field_id(id).unwrap_or(column);
             builder = builder
-                .add_partition_field(column, name, *transform)
+                .add_partition_field(column, field_name(column, *transform), *transform)
                 .map_err(|error| format!("{transform} of {column}: {}", error.message()))?;
         }
         let spec = builder.build().map_err(|error| error.message().to_owned())?;
         check_partitioning(&spec, schema).map_err(|error| error.to_string())?;
         Ok(spec)
+    }
+}
+
+/// The one spelling of an option, which `parse` reads back.
+impl fmt::Display for PartitionBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = self.0.iter().map(|(column, transform)| match transform {
+            Transform::Identity => column.clone(),
+            Transform::Bucket(count) => format!("bucket({column}, {count})"),
+            Transform::Truncate(width) => format!("truncate({column}, {width})"),
+            by_time => format!("{by_time}({column})"),
+        });
+        f.write_str(&terms.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// The name of a partition field, as Iceberg's Java library gives it.
+pub(crate) fn field_name(column: &str, transform: Transform) -> String {
+    match transform {
+        Transform::Identity => column.to_owned(),
+        Transform::Bucket(_) => format!("{}_bucket", safe_name(column)),
+        Transform::Truncate(_) => format!("{}_trunc", safe_name(column)),
+        by_time => format!("{}_{by_time}", safe_name(column)),
     }
 }
 

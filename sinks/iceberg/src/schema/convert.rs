@@ -71,7 +71,7 @@ pub(super) fn conversion(
             let fitted: Decimal128Array = texts.as_string::<i32>().iter().map(fit).collect();
             Ok(Arc::new(fitted.with_data_type(to.clone())))
         }),
-        (A::FixedSizeBinary(16), P::String) if super::is_uuid(field) => Box::new(|uuids| {
+        (A::FixedSizeBinary(16), P::String) if super::types::is_uuid(field) => Box::new(|uuids| {
             let text = |bytes: Option<&[u8]>| Some(Uuid::from_slice(bytes?).ok()?.to_string());
             Ok(Arc::new(uuids.as_fixed_size_binary().iter().map(text).collect::<StringArray>()))
         }),

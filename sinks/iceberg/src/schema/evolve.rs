@@ -1,197 +1,89 @@
-//! The Iceberg schema that a batch's schema calls for. Changes only ever add or loosen.
+//! The change that a writer's schema calls for in a table, if any.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Fields, TimeUnit};
-use frazil_api::metadata;
-use iceberg::spec::{
-    FormatVersion, ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema,
-    StructType, Type,
-};
+use frazil_api::{Error, Result};
+use iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
+use iceberg::{TableRequirement, TableUpdate};
 
-type Mapped<T> = Result<T, String>;
+use super::lineage::{Lineage, ROOT};
+use super::mapper::{Mapped, Mapper};
+use super::{Projection, Rules};
+use crate::outline::{Change, Outline, Subject};
 
-/// The schema of a new table. Identifier fields are required, whatever the batch says.
-pub(crate) fn initial(
-    fields: &Fields,
-    id_columns: &[String],
-    version: FormatVersion,
-) -> Mapped<Schema> {
-    let mut mapper = Mapper { version, last_id: 0, identifiers: HashSet::new() };
-    let fields: Vec<_> =
-        fields.iter().map(|field| mapper.new_field(field)).collect::<Mapped<_>>()?;
-    let plain = build(fields.clone(), &HashSet::new())?;
-    for name in id_columns {
-        let column = super::column(&plain, name).map_err(|why| format!("id-columns: {why}"))?;
-        mapper.identifiers.insert(column.id);
-    }
-    let fields = fields.iter().map(|field| mapper.require_identifiers(field)).collect();
-    build(fields, &mapper.identifiers).map_err(|why| format!("id-columns: {why}"))
+/// What it takes to write a batch to a table.
+pub(crate) enum Fit {
+    Ready(Projection),
+    First(Change),
 }
 
-/// The schema that `current` must become to hold `fields`, unless it can stay as it is.
-///
-/// Types that cannot be reconciled are left alone; the projection then refuses them.
-pub(crate) fn evolved(
-    current: &Schema,
-    last_column_id: i32,
-    fields: &Fields,
+/// The schema of a new table, and its writer's trace as a property.
+pub(crate) fn initial(
+    writer: &arrow_schema::Schema,
+    id_columns: &[String],
     version: FormatVersion,
-) -> Mapped<Option<Schema>> {
-    let identifiers = current.identifier_field_ids().collect();
-    let mut mapper = Mapper { version, last_id: last_column_id, identifiers };
-    let merged = mapper.merge_struct(current.as_struct(), fields)?;
-    if merged == *current.as_struct() {
-        return Ok(None);
+    rules: Rules,
+) -> Mapped<(Schema, Option<(String, String)>)> {
+    let lineage = Lineage::blank(writer);
+    let mut mapper = Mapper::new(rules, version, &lineage);
+    let columns = mapper.new_members(writer.fields())?;
+    let plain = build(columns.clone(), &HashSet::new())?;
+    for name in id_columns {
+        let column = rules.column(&plain, name).map_err(|why| format!("id-columns: {why}"))?;
+        mapper.identifiers.insert(column.id);
     }
-    build(merged.fields().to_vec(), &mapper.identifiers).map(Some)
+    let columns = columns.iter().map(|column| mapper.require_identifiers(column)).collect();
+    let schema = build(columns, &mapper.identifiers).map_err(|why| format!("id-columns: {why}"))?;
+    Ok((schema, lineage.key.clone().map(|key| (key, mapper.trace.to_json()))))
+}
+
+/// Fails with a `Record` error if no row of this writer could be stored, whatever were changed.
+pub(crate) fn fit(table: &Outline, writer: &arrow_schema::Schema, rules: Rules) -> Result<Fit> {
+    let lineage = Lineage::new(table, writer)?;
+    let mut mapper = Mapper::new(rules, table.version, &lineage);
+    mapper.last_id = table.last_column_id;
+    mapper.identifiers = table.schema.identifier_field_ids().collect();
+    mapper.pinned = &mapper.identifiers | &table.source_ids;
+    let current = table.schema.as_struct();
+    let merged = mapper.merge_struct(ROOT, current, writer.fields(), "").map_err(Error::record)?;
+    let Mapper { binding, trace, identifiers, .. } = mapper;
+
+    let mut change = if rules.evolve && merged != *current {
+        let schema = build(merged.fields().to_vec(), &identifiers).map_err(Error::record)?;
+        Projection::new(writer.fields(), &schema.clone().into(), binding).map_err(Error::record)?;
+        schema_change(table, schema)
+    } else {
+        let projection = Projection::new(writer.fields(), &table.schema, binding);
+        let projection = projection.map_err(Error::record)?;
+        let is_recorded = lineage.key.is_none() || lineage.own.as_ref() == Some(&trace);
+        if !rules.evolve || is_recorded || lineage.is_full() {
+            return Ok(Fit::Ready(projection));
+        }
+        table.change(Subject::Properties)
+    };
+    if let Some(key) = lineage.key {
+        change.set_property(key, trace.to_json());
+    }
+    Ok(Fit::First(change))
+}
+
+fn schema_change(table: &Outline, schema: Schema) -> Change {
+    let mut change = table.change(Subject::Schema);
+    let last_assigned_field_id = table.last_column_id;
+    change.requirements.push(TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id });
+    let identifiers = |schema: &Schema| schema.identifier_field_ids().collect::<HashSet<_>>();
+    let earlier = table.schemas.iter().find(|earlier| {
+        earlier.as_struct() == schema.as_struct() && identifiers(earlier) == identifiers(&schema)
+    });
+    // The id -1 means the schema just added, and catalogs do not add one that they have.
+    let schema_id = earlier.map_or(-1, |earlier| earlier.schema_id());
+    change.updates.extend(earlier.is_none().then_some(TableUpdate::AddSchema { schema }));
+    change.updates.push(TableUpdate::SetCurrentSchema { schema_id });
+    change
 }
 
 fn build(fields: Vec<NestedFieldRef>, identifiers: &HashSet<i32>) -> Mapped<Schema> {
     let builder =
         Schema::builder().with_fields(fields).with_identifier_field_ids(identifiers.clone());
     builder.build().map_err(|error| error.message().to_owned())
-}
-
-struct Mapper {
-    version: FormatVersion,
-    last_id: i32,
-    identifiers: HashSet<i32>,
-}
-
-impl Mapper {
-    fn merge_struct(&mut self, columns: &StructType, fields: &Fields) -> Mapped<StructType> {
-        let mut merged = Vec::new();
-        for column in columns.fields() {
-            merged.push(match fields.find(&column.name) {
-                Some((_, field)) => self.merge(column, field)?,
-                None if column.write_default.is_some() => column.clone(),
-                None => self.loosened((**column).clone(), true),
-            });
-        }
-        for field in fields.iter().filter(|field| columns.field_by_name(field.name()).is_none()) {
-            // The rows that the table has already are null here.
-            let added = Arc::unwrap_or_clone(self.new_field(field)?);
-            merged.push(self.loosened(added, true));
-        }
-        Ok(StructType::new(merged))
-    }
-
-    fn merge(&mut self, column: &NestedField, field: &Field) -> Mapped<NestedFieldRef> {
-        let ty = match (&*column.field_type, field.data_type()) {
-            (Type::Struct(columns), DataType::Struct(fields)) => {
-                self.merge_struct(columns, fields)?.into()
-            }
-            (Type::List(list), DataType::List(item)) => {
-                ListType::new(self.merge(&list.element_field, item)?).into()
-            }
-            (Type::Map(map), DataType::Map(entry, _)) => {
-                let value = self.merge(&map.value_field, map_members(entry)?.1)?;
-                MapType::new(map.key_field.clone(), value).into()
-            }
-            (Type::Primitive(current), wanted) => widened(current, wanted).into(),
-            (other, _) => other.clone(),
-        };
-        let merged = NestedField { field_type: ty.into(), ..column.clone() };
-        Ok(self.loosened(merged, field.is_nullable()))
-    }
-
-    fn loosened(&self, mut column: NestedField, may_be_null: bool) -> NestedFieldRef {
-        column.required &= !may_be_null || self.holds_identifier(&column);
-        column.into()
-    }
-
-    fn holds_identifier(&self, column: &NestedField) -> bool {
-        self.identifiers.contains(&column.id)
-            || matches!(&*column.field_type, Type::Struct(members)
-                if members.fields().iter().any(|member| self.holds_identifier(member)))
-    }
-
-    fn require_identifiers(&self, column: &NestedField) -> NestedFieldRef {
-        let mut column = column.clone();
-        column.required |= self.holds_identifier(&column);
-        if let Type::Struct(members) = &mut *column.field_type {
-            *members = StructType::new(
-                members.fields().iter().map(|m| self.require_identifiers(m)).collect(),
-            );
-        }
-        column.into()
-    }
-
-    fn new_field(&mut self, field: &Field) -> Mapped<NestedFieldRef> {
-        self.new_named(field.name(), field)
-    }
-
-    fn new_named(&mut self, name: &str, field: &Field) -> Mapped<NestedFieldRef> {
-        self.last_id += 1;
-        let id = self.last_id;
-        let mut column = NestedField::new(id, name, self.new_type(field)?, !field.is_nullable());
-        column.doc = field.metadata().get(metadata::DOC).cloned();
-        Ok(column.into())
-    }
-
-    fn new_type(&mut self, field: &Field) -> Mapped<Type> {
-        use PrimitiveType as P;
-        let has_nanoseconds = self.version >= FormatVersion::V3;
-        Ok(Type::Primitive(match field.data_type() {
-            DataType::Struct(members) => {
-                let members = members.iter().map(|member| self.new_field(member));
-                return Ok(StructType::new(members.collect::<Mapped<_>>()?).into());
-            }
-            DataType::List(item) => {
-                return Ok(ListType::new(self.new_named("element", item)?).into());
-            }
-            DataType::Map(entry, _) => {
-                let (key, value) = map_members(entry)?;
-                return Ok(MapType::new(
-                    self.new_named("key", key)?,
-                    self.new_named("value", value)?,
-                )
-                .into());
-            }
-            DataType::Boolean => P::Boolean,
-            DataType::Int32 => P::Int,
-            DataType::Int64 | DataType::Time64(TimeUnit::Nanosecond) => P::Long,
-            DataType::Float32 => P::Float,
-            DataType::Float64 => P::Double,
-            &DataType::Decimal128(precision, scale @ 0..) => {
-                P::Decimal { precision: precision.into(), scale: scale.unsigned_abs().into() }
-            }
-            DataType::Utf8 => P::String,
-            DataType::Binary => P::Binary,
-            DataType::FixedSizeBinary(16) if super::is_uuid(field) => P::Uuid,
-            DataType::FixedSizeBinary(size) => P::Fixed(size.unsigned_abs().into()),
-            DataType::Date32 => P::Date,
-            DataType::Time32(_) | DataType::Time64(_) => P::Time,
-            DataType::Timestamp(TimeUnit::Nanosecond, _) if !has_nanoseconds => P::Long,
-            DataType::Timestamp(TimeUnit::Nanosecond, None) => P::TimestampNs,
-            DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => P::TimestamptzNs,
-            DataType::Timestamp(_, None) => P::Timestamp,
-            DataType::Timestamp(_, Some(_)) => P::Timestamptz,
-            other => return Err(format!("field {}: no Iceberg type holds {other}", field.name())),
-        }))
-    }
-}
-
-/// The promotions that Iceberg allows.
-fn widened(current: &PrimitiveType, wanted: &DataType) -> PrimitiveType {
-    match (current, wanted) {
-        (PrimitiveType::Int, DataType::Int64) => PrimitiveType::Long,
-        (PrimitiveType::Float, DataType::Float64) => PrimitiveType::Double,
-        (&PrimitiveType::Decimal { precision, scale }, &DataType::Decimal128(digits, places))
-            if i64::from(scale) == i64::from(places) =>
-        {
-            PrimitiveType::Decimal { precision: precision.max(digits.into()), scale }
-        }
-        _ => current.clone(),
-    }
-}
-
-/// The key and the value of an Arrow map's entry.
-pub(super) fn map_members(entry: &Field) -> Mapped<(&Field, &Field)> {
-    match entry.data_type() {
-        DataType::Struct(members) if members.len() == 2 => Ok((&members[0], &members[1])),
-        other => Err(format!("{other} is not a map's entry")),
-    }
 }

@@ -1,26 +1,107 @@
 //! Fitting batches to tables: the table's schema for a batch's, and the batch's rows in the table's.
+//!
+//! | Step | Module |
+//! |---|---|
+//! | What the table remembers of earlier writers | [`lineage`] |
+//! | Which column a field means | [`names`] |
+//! | Whether it goes there, given the [`types`] | [`placing`] |
+//! | The columns that follow, at every depth | [`mapper`] |
+//! | The commit that makes them | [`evolve`] |
+//! | The rows in those columns | [`project`], [`convert`] |
+//!
+//! No I/O happens here.
 
 mod convert;
 mod evolve;
+mod lineage;
+mod mapper;
+mod names;
+mod placing;
 mod project;
 #[cfg(test)]
 mod tests;
+mod types;
 
-use frazil_api::metadata;
-use iceberg::spec::{NestedFieldRef, Schema};
+use std::collections::HashSet;
 
-pub(crate) use self::evolve::{evolved, initial};
-pub(crate) use self::project::Projection;
+use arrow_schema::Fields;
+use iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
 
-/// The column that a setting names.
-pub(crate) fn column<'a>(schema: &'a Schema, name: &str) -> Result<&'a NestedFieldRef, String> {
-    schema.field_by_name(name).ok_or_else(|| {
-        let known: Vec<&str> =
-            schema.as_struct().fields().iter().map(|f| f.name.as_str()).collect();
-        format!("there is no column {name}; the columns are {}", known.join(", "))
-    })
+pub(crate) use self::evolve::{Fit, fit, initial};
+pub(crate) use self::lineage::{NAME_MAPPING, WRITER_PREFIX};
+pub(crate) use self::names::aliases;
+pub(crate) use self::project::{Misfits, Projection};
+pub(crate) use self::types::{is_union, is_uuid, struct_members};
+
+/// The operator's choices about how fields become columns.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rules {
+    pub evolve: bool,
+    pub drop_unused: bool,
+    pub ignore_case: bool,
+    pub force_optional: bool,
+    /// Whether a field that its column cannot hold goes to a sibling, rather than being rejected.
+    pub new_column: bool,
 }
 
-fn is_uuid(field: &arrow_schema::Field) -> bool {
-    field.metadata().get(metadata::EXTENSION).is_some_and(|name| name == metadata::UUID)
+impl Rules {
+    /// The column that a setting names.
+    pub(crate) fn column<'a>(
+        self,
+        schema: &'a Schema,
+        name: &str,
+    ) -> Result<&'a NestedFieldRef, String> {
+        let in_any_case =
+            || schema.field_by_name_case_insensitive(name).filter(|_| self.ignore_case);
+        schema.field_by_name(name).or_else(in_any_case).ok_or_else(|| {
+            let known: Vec<&str> =
+                schema.as_struct().fields().iter().map(|f| f.name.as_str()).collect();
+            format!("there is no column {name}; the columns are {}", known.join(", "))
+        })
+    }
+
+    pub(crate) fn is_same(self, name: &str, other: &str) -> bool {
+        name == other || (self.ignore_case && self.key(name) == self.key(other))
+    }
+
+    /// Fails if no table could be made from a record with these fields, whatever the config.
+    pub(crate) fn check_first_record(self, writer: &arrow_schema::Schema) -> Result<(), String> {
+        if writer.fields().is_empty() {
+            return Err("the record has no field that could be its first column".to_owned());
+        }
+        initial(writer, &[], FormatVersion::V3, self).map(drop)
+    }
+
+    /// Equal for names that are the same.
+    fn key(self, name: &str) -> String {
+        if self.ignore_case { name.to_lowercase() } else { name.to_owned() }
+    }
+
+    /// Fails if two fields would go to one column.
+    fn check_distinct(self, fields: &Fields) -> Result<(), String> {
+        let mut keys = HashSet::new();
+        match fields.iter().find(|field| !keys.insert(self.key(field.name()))) {
+            None => Ok(()),
+            Some(field) => Err(format!(
+                "field {} is ambiguous: another differs from it at most in case",
+                field.name()
+            )),
+        }
+    }
+}
+
+/// A column of `now` that rows written with `then` would leave wrongly empty: one that has taken
+/// the name of a column of theirs, or one that has become required.
+pub(crate) fn missed_column<'a>(then: &Schema, now: &'a Schema) -> Option<&'a str> {
+    let mut columns = now.field_id_to_name_map().iter();
+    let missed = columns.find(|&(&id, name)| {
+        let Some(column) = now.field_by_id(id) else { return false };
+        if let Some(written) = then.field_by_id(id) {
+            return column.required && !written.required;
+        }
+        let is_top_level = now.as_struct().field_by_id(id).is_some();
+        then.field_id_by_name(name).is_some_and(|former| now.field_by_id(former).is_none())
+            || (is_top_level && column.required && column.initial_default.is_none())
+    });
+    missed.map(|(_, name)| name.as_str())
 }

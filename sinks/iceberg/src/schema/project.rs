@@ -1,4 +1,4 @@
-//! Puts a batch's columns where the table has them, by name, and finds the rows that do not fit.
+//! Puts a batch's columns where the table has them, and finds the rows that do not fit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,10 +11,12 @@ use arrow_array::{
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
 use frazil_iceberg_table::data::arrow_type;
-use iceberg::spec::{NestedField, PrimitiveType, Schema, StructType, Type};
+use iceberg::spec::{NestedField, PrimitiveType, SchemaRef, StructType, Type};
 
 use super::convert::{Conversion, conversion};
-use super::evolve::map_members;
+use super::mapper::Binding;
+use super::placing::Pick;
+use super::types::{as_union, describe, map_members};
 
 /// The most memory that one struct's absent columns may take in one batch.
 const MAX_FILLER_BYTES: usize = 512 << 20;
@@ -25,8 +27,8 @@ pub(crate) type Misfits = BTreeMap<usize, Arc<str>>;
 /// The way from one batch schema to one table schema, worked out once.
 pub(crate) struct Projection {
     root: Members,
-    /// The batch's fields that the table has no column for.
-    pub left_out: Vec<String>,
+    schema: SchemaRef,
+    binding: Binding,
 }
 
 struct Members {
@@ -35,7 +37,7 @@ struct Members {
 }
 
 enum Source {
-    Field(usize, Column),
+    Field(Pick, Column),
     Null,
     /// The column's write default, as one row.
     Default(ArrayRef),
@@ -48,18 +50,36 @@ struct Column {
 }
 
 enum Shape {
-    Value { convert: Conversion, if_inexact: Arc<str> },
+    Value {
+        convert: Conversion,
+        if_inexact: Arc<str>,
+    },
     Struct(Members),
+    /// A value of one type, as a union with this one branch.
+    Branch(Fields, Members),
     List(FieldRef, Box<Column>),
     Map(FieldRef, Members),
 }
 
 impl Projection {
     /// Fails if no row with these fields could be stored.
-    pub(crate) fn new(fields: &Fields, schema: &Schema) -> Result<Self, String> {
-        let mut planner = Planner { schema, left_out: Vec::new() };
-        let root = planner.members(fields, schema.as_struct(), "")?;
-        Ok(Self { root, left_out: planner.left_out })
+    pub(super) fn new(
+        fields: &Fields,
+        schema: &SchemaRef,
+        binding: Binding,
+    ) -> Result<Self, String> {
+        let root = Planner { schema, binding: &binding }.members(fields, schema.as_struct())?;
+        Ok(Self { root, schema: schema.clone(), binding })
+    }
+
+    /// The batch's fields that the table has no column for.
+    pub(crate) fn left_out(&self) -> &[String] {
+        &self.binding.left_out
+    }
+
+    /// Whether the two, which must be for one batch schema, give the same rows.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.schema.as_struct() == other.schema.as_struct() && self.binding == other.binding
     }
 
     /// All rows in the table's schema. The misfits hold nonsense and must be filtered out.
@@ -70,23 +90,17 @@ impl Projection {
 }
 
 struct Planner<'a> {
-    schema: &'a Schema,
-    left_out: Vec<String>,
+    schema: &'a SchemaRef,
+    binding: &'a Binding,
 }
 
 impl Planner<'_> {
-    fn members(
-        &mut self,
-        fields: &Fields,
-        columns: &StructType,
-        path: &str,
-    ) -> Result<Members, String> {
-        let unknown = fields.iter().filter(|field| columns.field_by_name(field.name()).is_none());
-        self.left_out.extend(unknown.map(|field| format!("{path}{}", field.name())));
-        let sources = columns.fields().iter().map(|column| match fields.find(&column.name) {
-            Some((position, field)) => Ok(Source::Field(position, self.column(field, column)?)),
-            None => self.absent(column),
-        });
+    fn members(&self, fields: &Fields, columns: &StructType) -> Result<Members, String> {
+        let sources =
+            columns.fields().iter().map(|column| match self.binding.picks.get(&column.id) {
+                Some(&pick) => Ok(Source::Field(pick, self.column(pick.field(fields), column)?)),
+                None => self.absent(column),
+            });
         let sources = sources.collect::<Result<_, _>>()?;
         Ok(Members { fields: children(&columns.clone().into())?, sources })
     }
@@ -102,22 +116,31 @@ impl Planner<'_> {
         }
     }
 
-    fn column(&mut self, field: &Field, column: &NestedField) -> Result<Column, String> {
+    fn column(&self, field: &Field, column: &NestedField) -> Result<Column, String> {
         let (name, ty) = (self.name(column), &*column.field_type);
-        let mismatch = || format!("field {name} is {}, but its column is {ty}", field.data_type());
-        let shape = match (field.data_type(), ty) {
-            (DataType::Struct(fields), Type::Struct(columns)) => {
-                Shape::Struct(self.members(fields, columns, &format!("{name}."))?)
-            }
+        let mismatch = || {
+            format!(
+                "field {name} is {}, but its column is {ty}, and Iceberg cannot change that; with \
+                 iceberg.tables.on-incompatible-change=new-column it gets a column of its own",
+                describe(field)
+            )
+        };
+        let union = as_union(ty, field);
+        let shape = match (union.as_ref().unwrap_or(field).data_type(), ty) {
+            (DataType::Struct(fields), Type::Struct(columns)) => match union {
+                Some(_) => Shape::Branch(fields.clone(), self.members(fields, columns)?),
+                None => Shape::Struct(self.members(fields, columns)?),
+            },
             (DataType::List(item), Type::List(list)) => Shape::List(
                 children(ty)?[0].clone(),
                 self.column(item, &list.element_field)?.into(),
             ),
             (DataType::Map(entry, _), Type::Map(map)) => {
                 let (key, value) = map_members(entry)?;
+                let pick = |position| Pick { position, branch: None };
                 let sources = vec![
-                    Source::Field(0, self.column(key, &map.key_field)?),
-                    Source::Field(1, self.column(value, &map.value_field)?),
+                    Source::Field(pick(0), self.column(key, &map.key_field)?),
+                    Source::Field(pick(1), self.column(value, &map.value_field)?),
                 ];
                 let entry = children(ty)?[0].clone();
                 let (key, value) = map_members(&entry)?;
@@ -181,8 +204,10 @@ impl Members {
                 Source::Default(row) => {
                     arrow_select::take::take(row, &UInt32Array::from_value(0, input.len()), None)?
                 }
-                Source::Field(position, column) => {
-                    let (array, found) = column.apply(input.column(*position))?;
+                Source::Field(Pick { position, branch }, column) => {
+                    let values = input.column(*position);
+                    let values = branch.map_or(values, |at| values.as_struct().column(at));
+                    let (array, found) = column.apply(values)?;
                     // Under a null struct there are only fillers.
                     for (row, why) in found.into_iter().filter(|(row, _)| input.is_valid(*row)) {
                         misfits.entry(row).or_insert(why);
@@ -211,6 +236,11 @@ impl Column {
             }
             Shape::Struct(members) => {
                 let (output, misfits) = members.apply(input.as_struct())?;
+                (Arc::new(output), misfits)
+            }
+            Shape::Branch(branch, members) => {
+                let union = StructArray::try_new(branch.clone(), vec![input.clone()], nulls)?;
+                let (output, misfits) = members.apply(&union)?;
                 (Arc::new(output), misfits)
             }
             Shape::List(field, item) => {

@@ -6,10 +6,45 @@ use arrow_array::types::Int64Type;
 use arrow_array::*;
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, Field, Fields};
-use iceberg::spec::{FormatVersion, Schema};
+use frazil_api::metadata;
+use iceberg::TableUpdate;
+use iceberg::spec::{
+    FormatVersion, PartitionSpec, Schema, SortOrder, TableMetadata, TableMetadataBuilder,
+};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::outline::Outline;
+
+/// The catalog numbers the columns anew.
+fn table(schema: Schema) -> TableMetadata {
+    let (spec, order) = (PartitionSpec::unpartition_spec(), SortOrder::unsorted_order());
+    let builder =
+        TableMetadataBuilder::new(schema, spec, order, "/t".into(), FormatVersion::V2, [].into());
+    builder.unwrap().build().unwrap().metadata
+}
+
+fn commit(table: &mut TableMetadata, updates: Vec<TableUpdate>) {
+    let builder = table.clone().into_builder(None);
+    let builder =
+        updates.into_iter().fold(builder, |builder, update| update.apply(builder).unwrap());
+    *table = builder.build().unwrap().metadata;
+}
+
+/// Changes the table for a writer, which must take one commit at most.
+fn evolve(
+    table: &mut TableMetadata,
+    writer: &arrow_schema::Schema,
+    rules: Rules,
+) -> Result<Projection, String> {
+    for _ in 0..2 {
+        match fit(&Outline::of(table), writer, rules).map_err(|error| error.to_string())? {
+            Fit::Ready(projection) => return Ok(projection),
+            Fit::First(change) => commit(table, change.updates),
+        }
+    }
+    panic!("the table does not settle");
+}
 
 fn schema(fields: Value) -> Schema {
     serde_json::from_str(&json!({"type": "struct", "schema-id": 0, "fields": fields}).to_string())
@@ -23,7 +58,8 @@ fn field(id: i32, name: &str, required: bool, ty: Value) -> Value {
 /// Each row of `values` as the column `x` would store it, or `-` if it is rejected.
 fn project(column: Value, values: impl Array + 'static) -> Result<Vec<String>, String> {
     let batch = RecordBatch::try_from_iter([("x", Arc::new(values) as ArrayRef)]).unwrap();
-    let projection = Projection::new(batch.schema().fields(), &schema(json!([column])))?;
+    let projection =
+        evolve(&mut table(schema(json!([column]))), &batch.schema(), Rules::default())?;
     let (rows, misfits) = projection.apply(&batch).unwrap();
     let cell = |row| match misfits.contains_key(&row) {
         true => "-".to_owned(),
@@ -74,7 +110,7 @@ fn a_number_column_keeps_the_writers_unit() {
 #[test]
 fn a_type_that_would_need_a_guess_is_refused_by_name() {
     let refused = project(field(1, "x", false, json!("timestamptz")), Int64Array::from(vec![1]));
-    assert_eq!(refused.unwrap_err(), "field x is Int64, but its column is timestamptz");
+    assert!(refused.unwrap_err().starts_with("field x is long, but its column is timestamptz"));
     let local = TimestampMicrosecondArray::from(vec![1]);
     assert!(project(field(1, "x", false, json!("timestamptz")), local).is_err());
 }
@@ -126,16 +162,95 @@ fn evolution_adds_and_loosens_but_never_narrows() {
         Field::new("id", DataType::Int64, false),
         int("wide"),
     ]);
-    // Ids up to 8 belonged to columns that were dropped.
-    let after = evolved(&before, 8, &fields, FormatVersion::V2).unwrap().unwrap();
+    let mut table = table(before);
+    let rules = Rules { evolve: true, ..Rules::default() };
+    evolve(&mut table, &arrow_schema::Schema::new(fields), rules).unwrap();
 
-    let members = json!([field(5, "w", true, json!("int")), field(9, "h", false, json!("int"))]);
+    let members = json!([field(5, "w", true, json!("int")), field(6, "h", false, json!("int"))]);
     let expected = schema(json!([
         field(1, "id", true, json!("long")),
         field(2, "wide", true, json!("long")),
         field(3, "gone", false, json!("string")),
         field(4, "box", false, inner(members)),
     ]));
-    assert_eq!(after, expected);
-    assert_eq!(evolved(&after, 9, &fields, FormatVersion::V2), Ok(None));
+    assert_eq!(table.current_schema().as_struct(), expected.as_struct());
+}
+
+/// Writers of long fields such as `b<a`, which is `b` with the alias `a`, each with its schema id.
+/// Gives the table's columns, and for each writer, which column each of its fields ends up in.
+#[track_caller]
+fn check_history(drop_unused: bool, writers: &[(&str, &str)], columns: &str, places: &[&str]) {
+    let rules = Rules { evolve: true, drop_unused, ..Rules::default() };
+    let batches = writers.iter().map(|(id, fields)| {
+        let fields = fields.split(' ').map(|text| {
+            let (name, aliases) = text.split_once('<').unwrap_or((text, ""));
+            let aliases = (!aliases.is_empty()).then(|| (metadata::ALIASES.into(), aliases.into()));
+            Field::new(name, DataType::Int64, false).with_metadata(aliases.into_iter().collect())
+        });
+        let fields: Fields = fields.collect();
+        let values =
+            (0..fields.len() as i64).map(|n| Arc::new(Int64Array::from(vec![n])) as ArrayRef);
+        let id = [(metadata::SCHEMA_ID.to_owned(), id.to_string())].into();
+        RecordBatch::try_new(
+            arrow_schema::Schema::new_with_metadata(fields, id).into(),
+            values.collect(),
+        )
+        .unwrap()
+    });
+    let batches: Vec<RecordBatch> = batches.collect();
+    let (first, trace) = initial(&batches[0].schema(), &[], FormatVersion::V2, rules).unwrap();
+    let mut table = table(first);
+    commit(&mut table, vec![TableUpdate::SetProperties { updates: trace.into_iter().collect() }]);
+    batches.iter().for_each(|batch| _ = evolve(&mut table, &batch.schema(), rules).unwrap());
+
+    let settled = table.current_schema().clone();
+    let found = batches.iter().map(|batch| {
+        let (rows, _) = evolve(&mut table, &batch.schema(), rules).unwrap().apply(batch).unwrap();
+        let place = |values: &ArrayRef| {
+            let position = rows.columns().iter().position(|column| column == values);
+            position.map_or("-".to_owned(), |at| rows.schema().field(at).name().clone())
+        };
+        batch.columns().iter().map(place).collect::<Vec<_>>().join(" ")
+    });
+    assert_eq!(found.collect::<Vec<_>>(), places);
+    assert_eq!(table.current_schema(), &settled, "a writer that comes again changes nothing");
+    let found = settled.as_struct().fields().iter().map(|c| format!("{}:{}", c.id, c.name));
+    assert_eq!(found.collect::<Vec<_>>().join(" "), columns);
+}
+
+#[test]
+fn an_alias_renames_whichever_version_comes_first() {
+    check_history(false, &[("1", "a"), ("2", "b<a")], "1:b", &["b", "b"]);
+    check_history(false, &[("2", "b<a"), ("1", "a")], "1:b", &["b", "b"]);
+    let removed_later = [("3", "k"), ("1", "k a"), ("2", "k b<a")];
+    check_history(false, &removed_later, "1:k 2:b", &["k", "k b", "k b"]);
+    check_history(false, &[("x", "b<a"), ("y", "a")], "1:b", &["b", "b"]);
+    check_history(false, &[("3", "c<a,b"), ("1", "a"), ("2", "b<a")], "1:c", &["c"; 3]);
+    check_history(false, &[("1", "a"), ("3", "c<a"), ("2", "b<a")], "1:c", &["c"; 3]);
+    check_history(false, &[("1", "a"), ("2", "b<a"), ("3", "a<b")], "1:a", &["a"; 3]);
+}
+
+#[test]
+fn a_name_that_is_used_again_gets_a_column_that_old_writers_leave_alone() {
+    let places = ["b", "b", "b a"];
+    check_history(false, &[("1", "a"), ("2", "b<a"), ("3", "b a")], "1:b 2:a", &places);
+    check_history(false, &[("x", "a"), ("y", "b<a"), ("z", "b a")], "1:b 2:a", &places);
+    check_history(false, &[("1", "a"), ("2", "b<a a")], "1:b 2:a", &["b", "b a"]);
+    check_history(false, &[("2", "b<a a"), ("1", "a")], "1:b 2:a", &["b a", "b"]);
+    check_history(false, &[("1", "a b"), ("2", "b<a c<b")], "1:b 2:c", &["b c", "b c"]);
+    let chain = [("1", "a"), ("2", "b<a a"), ("3", "c<a,b a")];
+    check_history(false, &chain, "1:c 2:a", &["c", "c a", "c a"]);
+}
+
+#[test]
+fn an_alias_of_a_neighbour_moves_no_value() {
+    check_history(false, &[("1", "a b"), ("2", "b<a")], "1:a 2:b", &["a b", "b"]);
+}
+
+#[test]
+fn only_the_newest_version_drops_and_no_old_one_undoes_it() {
+    check_history(true, &[("1", "k a"), ("2", "k b")], "1:k 3:b", &["k -", "k b"]);
+    check_history(true, &[("2", "k b"), ("1", "k a")], "1:k 2:b", &["k b", "k -"]);
+    check_history(true, &[("x", "k a"), ("y", "k")], "1:k 2:a", &["k a", "k"]);
+    check_history(true, &[("1", "k a"), ("2", "k"), ("3", "k a")], "1:k 3:a", &["k a", "k", "k a"]);
 }

@@ -2,14 +2,15 @@
 //! from outside.
 
 mod protocol;
+mod routes;
 
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-use frazil_api::{Batch, MemoryBudget, MemoryState, Record, RecordsBuilder};
-use frazil_iceberg_table::{NewTable, Table};
+use frazil_api::{Batch, MemoryBudget, MemoryState, Partition, Record, RecordsBuilder, Route};
+use frazil_iceberg_table::{self as table, NewTable, Table};
 use futures::TryStreamExt;
 use iceberg::io::FileIO;
 use iceberg::spec::{SnapshotReference, SnapshotRetention};
@@ -97,16 +98,23 @@ impl Lake {
         }
     }
 
+    /// With no tables, they are left to routes.
     fn sink(&self, tables: &str) -> IcebergSink {
-        let settings = Settings::new([("iceberg.tables".into(), tables.into())].into());
+        let config = match tables {
+            "" => vec![("iceberg.tables.dynamic-enabled", "true"), ("transforms", "router")],
+            _ => vec![("iceberg.tables", tables)],
+        };
+        let settings =
+            Settings::new(config.into_iter().map(|(k, v)| (k.into(), v.into())).collect());
         let (config, catalog) = (SinkConfig::read(&settings).unwrap(), self.catalog.clone());
-        IcebergSink(Arc::new(Shared { config, catalog, context: self.context.clone() }))
+        IcebergSink::new(config, catalog, &self.context)
     }
 
     fn try_claim(&self, tables: &str, index: i32) -> Result<Owner<'_>> {
         let partition = Partition::new("t", index);
-        let session =
-            self.runtime.block_on(self.sink(tables).claim(&[partition.clone()].into(), &ids()))?;
+        let mut claim = Claim::default();
+        (claim.partitions, claim.topic_ids) = ([partition.clone()].into(), ids());
+        let session = self.runtime.block_on(self.sink(tables).claim(&claim))?;
         Ok(Owner { lake: self, partition, session, read: 0..0 })
     }
 
@@ -126,11 +134,13 @@ impl Lake {
 
     /// The table's values in order, as the `iceberg` crate's reader finds them.
     fn rows(&self, name: &str) -> Vec<i64> {
+        let (name, branch) = name.split_once('@').unwrap_or((name, "main"));
         let Table { name, metadata, .. } = self.table(name);
+        let head = metadata.snapshot_for_ref(branch).unwrap().snapshot_id();
         let batches: Vec<RecordBatch> = self.runtime.block_on(async {
             let table =
                 StaticTable::from_metadata((*metadata).clone(), name, FileIO::new_with_fs());
-            let scan = table.await.unwrap().scan().build().unwrap();
+            let scan = table.await.unwrap().scan().snapshot_id(head).build().unwrap();
             scan.to_arrow().await.unwrap().try_collect().await.unwrap()
         });
         let columns = batches.iter().map(|batch| batch.column(0).as_primitive::<Int64Type>());
@@ -151,6 +161,10 @@ impl Lake {
 
 impl Owner<'_> {
     fn write(&mut self, offsets: Range<i64>) -> &mut Self {
+        self.route(offsets, None)
+    }
+
+    fn route(&mut self, offsets: Range<i64>, route: Option<Route>) -> &mut Self {
         let mut records = RecordsBuilder::new("t".into(), 0);
         offsets
             .clone()
@@ -162,6 +176,7 @@ impl Owner<'_> {
         let values = RecordBatch::try_from_iter(values).unwrap();
         let batch = Batch::new(records.finish().origins().clone(), indexes, values).unwrap();
 
+        let batch = route.into_iter().fold(batch, Batch::with_route);
         let mut writer = self.session.writer();
         writer.write(&[batch], &mut vec![]).unwrap();
         writer.flush().unwrap();

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use super::*;
 
 fn decoder(schema: &Value) -> Result<Decoder> {
-    Decoder::new(&Arc::new(Schema::parse(&schema.to_string(), &[]).map_err(Error::record)?))
+    let schema = Schema::parse(&schema.to_string(), &[]).map_err(Error::record)?;
+    Decoder::new(&Arc::new(schema), crate::framing::SchemaId::Number(1))
 }
 
 /// The rows that the decoder holds, in a form that compares exactly.

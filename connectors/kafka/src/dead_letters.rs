@@ -1,0 +1,219 @@
+//! The dead-letter topic, with the headers that Kafka Connect writes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use frazil_api::{
+    Context, DeadLetter, DeadLetterQueue, Error, Key, Kind, Refused, Result, Settings,
+};
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::client::{Observer, TIMEOUT};
+use crate::config::{KafkaConfig, is_topic_name};
+
+pub(crate) const TOPIC: Key = Key::new(
+    "errors.deadletterqueue.topic.name",
+    Kind::String,
+    "The topic that gets rejected records, at least once. If missing, it is created with one \
+     partition.",
+);
+pub(crate) const REPLICATION: Key = Key::new(
+    "errors.deadletterqueue.topic.replication.factor",
+    Kind::Number,
+    "The replicas of that topic, if it is created. Unset or -1 takes the brokers' default.",
+);
+pub(crate) const CONTEXT_HEADERS: Key = Key::new(
+    "errors.deadletterqueue.context.headers.enable",
+    Kind::Boolean,
+    "Adds the record's position and the reason, in headers that start with `__connect.errors.`.",
+)
+.or("false");
+
+/// A letter is larger than its record, which may have been compressed too.
+const MAX_LETTER_BYTES: &str = "104857600";
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_millis(10);
+
+pub(crate) struct DeadLetterTopic {
+    name: String,
+    replication: i32,
+    has_context_headers: bool,
+    client: ClientConfig,
+    context: Context,
+}
+
+impl DeadLetterTopic {
+    /// `kafka` is missing if the connector's other Kafka settings were refused.
+    pub(crate) fn read(
+        settings: &Settings,
+        kafka: Option<&KafkaConfig>,
+        context: &Context,
+    ) -> Result<Option<Self>, Refused> {
+        let has_context_headers = settings.boolean(&CONTEXT_HEADERS);
+        let replication = settings.parse(&REPLICATION, |text| {
+            let factor = text.parse().ok().filter(|factor| matches!(factor, -1 | 1..=1000));
+            factor.ok_or("must be -1, or a whole number from 1 to 1000")
+        });
+        let name = settings.parse(&TOPIC, |name| match kafka {
+            _ if !is_topic_name(name) => Err(format!("`{name}` is not a topic name")),
+            Some(kafka) if kafka.subscription.covers(name) => {
+                Err(format!("the connector reads {name} itself; choose another topic"))
+            }
+            _ => Ok(name.to_owned()),
+        });
+        let (replication, has_context_headers) = (replication?.unwrap_or(-1), has_context_headers?);
+        Ok(name?.zip(kafka).map(|(name, kafka)| Self {
+            name,
+            replication,
+            has_context_headers,
+            client: kafka.connection(),
+            context: context.clone(),
+        }))
+    }
+
+    /// The queue of one task. It connects when it gets its first letter.
+    pub(crate) fn queue(self: &Arc<Self>, task: usize) -> Box<dyn DeadLetterQueue> {
+        Box::new(Queue { topic: self.clone(), task, producer: None })
+    }
+
+    fn connect(&self) -> Result<BaseProducer<Deliveries>> {
+        let unusable = |error| Error::fatal(format!("cannot make a Kafka client: {error}"));
+        let admin: AdminClient<Observer> =
+            self.client.create_with_context(Observer::default()).map_err(unusable)?;
+        let topic = NewTopic::new(&self.name, 1, TopicReplication::Fixed(self.replication))
+            .set("max.message.bytes", MAX_LETTER_BYTES);
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let created = self.context.block_on(admin.create_topics([&topic], &options));
+        // Any other refusal may mean that the topic exists. If not, the deliveries will say so.
+        if let Some(Err((_, Code::InvalidReplicationFactor))) =
+            created.map_err(|error| self.failed(&error))?.pop()
+        {
+            let (name, key) = (&self.name, REPLICATION.name);
+            return Err(Error::retry(format!("too few brokers for the topic {name}; lower {key}")));
+        }
+        let mut config = self.client.clone();
+        config
+            .set("message.max.bytes", MAX_LETTER_BYTES)
+            .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .set("queue.buffering.max.kbytes", "131072")
+            .set("queue.buffering.max.messages", "1000")
+            .set("enable.idempotence", "true");
+        config.create_with_context(Deliveries::default()).map_err(unusable)
+    }
+
+    fn failed(&self, error: &KafkaError) -> Error {
+        let text = format!("the dead-letter topic {} does not take records: {error}", self.name);
+        match error.rdkafka_error_code() {
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => Error::fatal(format!(
+                "{text}; raise its max.message.bytes and restart the connector"
+            )),
+            _ => Error::retry(text),
+        }
+    }
+}
+
+struct Queue {
+    topic: Arc<DeadLetterTopic>,
+    task: usize,
+    producer: Option<BaseProducer<Deliveries>>,
+}
+
+impl DeadLetterQueue for Queue {
+    fn send(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
+        let producer = self.producer.take().map_or_else(|| self.topic.connect(), Ok)?;
+        let sent = letters.iter().try_for_each(|letter| self.enqueue(&producer, letter));
+        self.producer = Some(producer);
+        sent.map_err(|error| self.topic.failed(&error))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some(producer) = &self.producer else { return Ok(()) };
+        let flushed = producer.flush(2 * DELIVERY_TIMEOUT);
+        producer.context().check().and(flushed).map_err(|error| self.topic.failed(&error))
+    }
+}
+
+impl Queue {
+    fn enqueue(
+        &self,
+        producer: &BaseProducer<Deliveries>,
+        letter: &DeadLetter<'_>,
+    ) -> Result<(), KafkaError> {
+        let mut record = BaseRecord::to(&self.topic.name).headers(self.headers(letter));
+        (record.key, record.payload) = (letter.key, letter.value);
+        record.timestamp = letter.origins.timestamps()[letter.index];
+        let deadline = Instant::now() + 2 * DELIVERY_TIMEOUT;
+        while let Err((error, unsent)) = producer.send(record) {
+            if error.rdkafka_error_code() != Some(Code::QueueFull) || Instant::now() > deadline {
+                return Err(error);
+            }
+            record = unsent;
+            producer.poll(POLL_TIMEOUT);
+        }
+        producer.context().check()
+    }
+
+    fn headers(&self, letter: &DeadLetter<'_>) -> OwnedHeaders {
+        let mut headers = OwnedHeaders::new();
+        for (name, value) in letter.origins.headers(letter.index) {
+            headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });
+        }
+        if !self.topic.has_context_headers {
+            return headers;
+        }
+        let context: [(&str, &str); 10] = [
+            ("topic", letter.origins.topic()),
+            ("partition", &letter.origins.partitions()[letter.index].to_string()),
+            ("offset", &letter.offset().to_string()),
+            ("connector.name", self.topic.context.connector()),
+            ("task.id", &self.task.to_string()),
+            ("stage", &letter.stage.to_string()),
+            ("class.name", letter.plugin),
+            // Tools that sort dead letters expect the class that Connect throws for bad data.
+            ("exception.class.name", "org.apache.kafka.connect.errors.DataException"),
+            ("exception.message", &letter.reason),
+            ("exception.stacktrace", &letter.reason),
+        ];
+        context.into_iter().fold(headers, |headers, (name, value)| {
+            headers.insert(Header { key: &format!("__connect.errors.{name}"), value: Some(value) })
+        })
+    }
+}
+
+#[derive(Default)]
+struct Deliveries {
+    observer: Observer,
+    first_failure: Mutex<Option<KafkaError>>,
+}
+
+impl Deliveries {
+    fn check(&self) -> Result<(), KafkaError> {
+        self.first_failure.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = result {
+            self.first_failure.lock().get_or_insert_with(|| error.clone());
+        }
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.observer.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.observer.error(error, reason);
+    }
+}

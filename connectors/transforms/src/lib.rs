@@ -1,0 +1,7 @@
+//! Transforms that work on whole columns, under the names and keys of their Java originals.
+//!
+//! This crate knows nothing of Iceberg.
+
+mod kafka_metadata;
+
+pub use kafka_metadata::KafkaMetadataPlugin;

@@ -1,0 +1,139 @@
+//! One task's converter, transforms, writer and dead letters.
+
+use std::ops::Range;
+
+use fail::fail_point;
+use frazil_api::{
+    Batch, Converter, DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records, Result,
+    SinkSession, SinkWriter, Stage, Transform,
+};
+
+use crate::pipeline::Pipeline;
+use crate::rejects::{Policy, Rejected};
+use crate::status::{Board, Tally};
+
+/// Each stage comes with the name of its plugin.
+pub(crate) struct Chain {
+    converter: (&'static str, Box<dyn Converter>),
+    transforms: Vec<(&'static str, Box<dyn Transform>)>,
+    writer: (&'static str, Box<dyn SinkWriter>),
+    queue: Option<Box<dyn DeadLetterQueue>>,
+    policy: Policy,
+    has_logged_this_round: bool,
+    board: Board,
+}
+
+/// Why records did not pass.
+pub(crate) enum Refusal {
+    /// The record at this index is bad, and that is not tolerated. Nothing was taken.
+    BadRecord(usize, Error),
+    /// Nothing was taken.
+    Failed(Error),
+    /// Some of the records may have been taken.
+    Spoiled(Error),
+}
+
+impl Chain {
+    pub(crate) fn new(
+        pipeline: &Pipeline,
+        session: &dyn SinkSession,
+        task: usize,
+        board: &Board,
+    ) -> Self {
+        Self {
+            converter: (pipeline.converter.0, pipeline.converter.1()),
+            transforms: pipeline.transforms.iter().map(|(name, make)| (*name, make())).collect(),
+            writer: (pipeline.sink_name, session.writer()),
+            queue: pipeline.source.dead_letter_queue(task),
+            policy: pipeline.policy,
+            has_logged_this_round: false,
+            board: board.clone(),
+        }
+    }
+
+    /// Takes the records from the start of `range`, and returns the index after the last taken.
+    pub(crate) fn pass(
+        &mut self,
+        records: &Records<'_>,
+        range: Range<usize>,
+    ) -> Result<usize, Refusal> {
+        let mut rejected = Rejected::new(self.policy);
+        let prepared = self.prepare(records, range.clone(), &mut rejected).map_err(Refusal::Failed);
+        let written = prepared.and_then(|(batches, end)| {
+            let (name, writer) = &mut self.writer;
+            match writer.write(&batches, &mut rejected.by((Stage::Sink, name))) {
+                Ok(()) => Ok(end),
+                Err(error) if error.kind() == ErrorKind::Retry => Err(Refusal::Failed(error)),
+                Err(error) => Err(Refusal::Spoiled(error)),
+            }
+        });
+        let end = match (written, rejected.stopper(records.origins())) {
+            (Err(_), Some((index, error))) => return Err(Refusal::BadRecord(index, error)),
+            // A stage has gone on after it was told not to.
+            (Ok(_), Some((_, error))) => return Err(Refusal::Spoiled(error)),
+            (written, None) => written?,
+        };
+
+        let letters = rejected.into_letters(records);
+        self.deliver(&letters).map_err(Refusal::Spoiled)?;
+        let values = &records.payloads(Part::Value)[range.start..end];
+        self.board.count(Tally {
+            read: values.len() as u64,
+            tombstones: values.iter().filter(|value| value.is_none()).count() as u64,
+            rejected: letters.len() as u64,
+        });
+        Ok(end)
+    }
+
+    /// Makes the rows and the dead letters so far durable.
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        self.has_logged_this_round = false;
+        self.writer.1.flush()?;
+        if let Some(queue) = &mut self.queue {
+            fail_point!("dead-letters.before-flush");
+            queue.flush()?;
+            fail_point!("dead-letters.after-flush");
+        }
+        Ok(())
+    }
+
+    fn prepare(
+        &mut self,
+        records: &Records<'_>,
+        range: Range<usize>,
+        rejected: &mut Rejected,
+    ) -> Result<(Vec<Batch>, usize)> {
+        let (name, converter) = &mut self.converter;
+        let culprit = (Stage::ValueConverter, *name);
+        let converted = converter.convert(records, range.clone(), &mut rejected.by(culprit))?;
+        if converted.end <= range.start || converted.end > range.end {
+            return Err(Error::fatal("the converter lost its place, which is a bug"));
+        }
+        let mut batches = converted.batches;
+        for (name, transform) in &mut self.transforms {
+            let rejects = &mut rejected.by((Stage::Transform, name));
+            let mut transformed = Vec::new();
+            for batch in batches {
+                transformed.extend(transform.apply(batch, rejects)?);
+            }
+            batches = transformed;
+        }
+        Ok((batches, converted.end))
+    }
+
+    fn deliver(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
+        if letters.is_empty() {
+            return Ok(());
+        }
+        for letter in letters {
+            if self.policy.logs_each || !std::mem::replace(&mut self.has_logged_this_round, true) {
+                let (partition, offset) = (letter.origins.partition(letter.index), letter.offset());
+                tracing::warn!("rejected {partition} offset {offset}: {}", letter.reason);
+            }
+        }
+        if let Some(queue) = &mut self.queue {
+            queue.send(letters)?;
+        }
+        self.writer.1.keep_dead_letters(letters)
+    }
+}

@@ -1,0 +1,201 @@
+//! One table's side of a session: the offsets that it had, and the files that it is to get.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use arrow_schema::SchemaRef;
+use frazil_api::{Error, ErrorKind, Offsets, Partition, Result};
+use frazil_iceberg_table::data::WrittenFile;
+use frazil_iceberg_table::{Append, Table};
+use iceberg::spec::MAIN_BRANCH;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::checkpoint::Checkpoint;
+use crate::claim;
+use crate::commit::{Hold, land, land_empty};
+use crate::target::Target;
+
+/// How long one table that cannot be made ready for rows may hold up the others.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The most files that may wait behind a commit that fails.
+const MAX_WAITING_FILES: usize = 1000;
+
+pub(crate) struct Committer {
+    pub target: Target,
+    /// The table's checkpoint when the session met it. Records below it are in the table already.
+    claimed: OnceCell<Checkpoint>,
+    /// What the table must still store for our partitions, or else someone got there first.
+    expected: Mutex<Checkpoint>,
+    backlog: Mutex<Backlog>,
+    /// A commit that has not landed, or not for certain, with the offsets that it reaches.
+    pending: tokio::sync::Mutex<Option<(Append, Offsets)>>,
+    /// A schema that an outage keeps the table from taking, and since when.
+    unready: Mutex<Option<(SchemaRef, Instant)>>,
+}
+
+enum Backlog {
+    /// All the table's rows since its last commit, up to the last flush.
+    Files(Vec<WrittenFile>),
+    /// The table lacks rows, so it takes no more in this session, and fails every round. That holds
+    /// the floor, from which its records are read again once it can take rows of this schema.
+    SetAside(Option<SchemaRef>),
+}
+
+impl Committer {
+    /// Without a checkpoint, the table must be [admitted](Self::admit) before it gets rows.
+    pub(crate) fn new(target: Target, claimed: Option<Checkpoint>) -> Self {
+        Self {
+            target,
+            expected: claimed.clone().unwrap_or_default().into(),
+            claimed: OnceCell::new_with(claimed),
+            backlog: Backlog::Files(Vec::new()).into(),
+            pending: None.into(),
+            unready: None.into(),
+        }
+    }
+
+    pub(crate) fn claimed(&self) -> Option<&Checkpoint> {
+        self.claimed.get()
+    }
+
+    pub(crate) fn next(&self, partition: &Partition) -> Option<i64> {
+        self.expected.lock().next(partition)
+    }
+
+    /// Loads or creates a table that a record has named for the first time.
+    pub(crate) async fn admit(&self, hold: &Hold, writer: &SchemaRef) -> Result<&Checkpoint> {
+        let target = &self.target;
+        let admit = async || {
+            let mut table = target.load_or_create(writer).await?;
+            let branch = &target.place.branch;
+            let is_missing = |table: &Table| table.metadata.snapshot_for_ref(branch).is_none();
+            if branch != MAIN_BRANCH && is_missing(&table) {
+                // It takes the offsets of `main`, so it must start before those pass its records.
+                table = land_empty(target, |table| {
+                    let stored = target.place.read(table)?;
+                    Ok(is_missing(table).then(|| stored.unwrap_or(Checkpoint::empty(hold.epoch))))
+                })
+                .await?;
+            }
+            let checkpoint = claim::accept(target, target.place.read(&table)?, hold).await?;
+            if hold.partitions.iter().any(|p| checkpoint.replay_until(p).is_some()) {
+                *self.backlog.lock() = Backlog::SetAside(None);
+            }
+            self.expected.lock().clone_from(&checkpoint);
+            Ok(checkpoint)
+        };
+        self.claimed.get_or_try_init(admit).await
+    }
+
+    pub(crate) fn is_set_aside(&self) -> bool {
+        matches!(*self.backlog.lock(), Backlog::SetAside(_))
+    }
+
+    pub(crate) fn is_unready(&self) -> bool {
+        self.unready.lock().is_some()
+    }
+
+    pub(crate) fn note_ready(&self, writer: &SchemaRef) {
+        self.unready.lock().take_if(|(waiting, _)| waiting == writer);
+    }
+
+    /// Notes that an outage keeps the table from taking rows of this schema, and sets it aside if
+    /// that has lasted and others are waiting.
+    pub(crate) fn note_unready(&self, writer: &SchemaRef) {
+        let since = self.unready.lock().get_or_insert_with(|| (writer.clone(), Instant::now())).1;
+        let may_lack_branch = self.claimed().is_none() && self.target.place.branch != MAIN_BRANCH;
+        if since.elapsed() >= PATIENCE && !may_lack_branch && self.has_rivals() {
+            *self.backlog.lock() = Backlog::SetAside(Some(writer.clone()));
+        }
+    }
+
+    pub(crate) fn add(&self, mut files: Vec<WrittenFile>) {
+        if let Backlog::Files(backlog) = &mut *self.backlog.lock() {
+            backlog.append(&mut files);
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.pending.try_lock().is_ok_and(|pending| pending.is_none())
+            && matches!(&*self.backlog.lock(), Backlog::Files(files) if files.is_empty())
+    }
+
+    pub(crate) async fn commit(&self, hold: &Hold, read: Range<&Offsets>) -> Result<()> {
+        let committed = match self.is_idle() {
+            true => self.check(hold).await,
+            false => self.commit_backlog(hold, read).await,
+        };
+        let mut backlog = self.backlog.lock();
+        if matches!(&*backlog, Backlog::Files(files) if files.len() > MAX_WAITING_FILES)
+            && self.has_rivals()
+        {
+            *backlog = Backlog::SetAside(None);
+        }
+        committed.map_err(|error| self.target.blame(error))
+    }
+
+    /// No data makes no snapshot, but a rollback or a drop should not wait for data.
+    async fn check(&self, hold: &Hold) -> Result<()> {
+        self.target.load().await?.map_or(Ok(()), |table| self.compare(hold, &table).map(drop))
+    }
+
+    async fn commit_backlog(&self, hold: &Hold, read: Range<&Offsets>) -> Result<()> {
+        let mut pending = self.pending.lock().await;
+        loop {
+            if let Some((append, ends)) = &mut *pending {
+                self.land(hold, append, read.start..&*ends).await?;
+                *pending = None;
+            }
+            let files = match &mut *self.backlog.lock() {
+                Backlog::Files(files) => Ok(std::mem::take(files)),
+                Backlog::SetAside(writer) => Err(writer.clone()),
+            };
+            match files {
+                Ok(files) if files.is_empty() => return Ok(()),
+                Ok(files) => {
+                    *pending =
+                        Some((Append::new(&self.target.place.branch, files), read.end.clone()));
+                }
+                Err(writer) => return Err(self.try_to_recover(hold, writer).await),
+            }
+        }
+    }
+
+    async fn land(&self, hold: &Hold, append: &mut Append, read: Range<&Offsets>) -> Result<()> {
+        land(&self.target, append, |table| {
+            let mut checkpoint = self.compare(hold, table)?;
+            checkpoint.advance(read.clone(), &hold.topic_ids);
+            Ok(Some(checkpoint))
+        })
+        .await?;
+        self.expected.lock().advance(read, &hold.topic_ids);
+        let rows: u64 = append.files().iter().map(|file| file.data_file.record_count()).sum();
+        let (table, files) = (&self.target.config.name, append.files().len());
+        tracing::info!(%table, rows, files, "committed");
+        Ok(())
+    }
+
+    async fn try_to_recover(&self, hold: &Hold, writer: Option<SchemaRef>) -> Error {
+        let prepare = async {
+            let Some(writer) = writer else { return Ok(()) };
+            self.admit(hold, &writer).await?;
+            self.target.fit(&writer).await.map(drop)
+        };
+        match prepare.await {
+            Err(error) if error.kind() != ErrorKind::Record => error,
+            _ => Error::reread("it has records to catch up on"),
+        }
+    }
+
+    fn compare(&self, hold: &Hold, table: &Table) -> Result<Checkpoint> {
+        hold.compare(self.target.place.read(table)?, &self.expected.lock())
+    }
+
+    /// Whether other tables could go on without this one. None can without the dead letters.
+    fn has_rivals(&self) -> bool {
+        let config = &self.target.shared.config;
+        config.routing.has_several_tables()
+            && config.dead_letter_table.as_ref() != Some(&self.target.config.name)
+    }
+}

@@ -1,0 +1,116 @@
+//! The options that can differ from table to table.
+
+use frazil_api::{Key, Refused, Settings};
+use iceberg::TableIdent;
+use iceberg::spec::MAIN_BRANCH;
+
+use super::PartitionBy;
+use super::keys::{COMMIT_BRANCH, ID_COLUMNS, PARTITION_BY, TableOption};
+use super::names::selects;
+
+/// One branch of one table, and how it is to be written.
+#[derive(Clone)]
+pub(crate) struct TableConfig {
+    pub name: TableIdent,
+    pub branch: String,
+    pub partition_by: PartitionBy,
+    pub id_columns: Vec<String>,
+}
+
+pub(crate) struct TableOptions {
+    partition_by: Values<PartitionBy>,
+    branch: Values<String>,
+    id_columns: Values<Vec<String>>,
+}
+
+impl TableOptions {
+    /// `tables` are all that the connector can write, if the config says.
+    pub(super) fn read(
+        settings: &Settings,
+        tables: Option<&[TableIdent]>,
+    ) -> Result<Self, Refused> {
+        let partition_by = Values::read(settings, &PARTITION_BY, tables, PartitionBy::parse);
+        let branch = Values::read(settings, &COMMIT_BRANCH, tables, |text| Ok(text.to_owned()));
+        let id_columns = Values::read(settings, &ID_COLUMNS, tables, |text| {
+            let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+            Ok(names.map(Into::into).collect())
+        });
+        Ok(Self { partition_by: partition_by?, branch: branch?, id_columns: id_columns? })
+    }
+
+    /// A table's options. A `branch` takes the place of the one in the config.
+    pub(crate) fn of(&self, name: TableIdent, branch: Option<&str>) -> TableConfig {
+        self.resolve(name, branch, Reach::Any)
+    }
+
+    /// The options of the dead-letter table, whose columns are unlike those of all others.
+    pub(crate) fn of_dead_letters(&self, name: TableIdent) -> TableConfig {
+        self.resolve(name, None, Reach::ByName)
+    }
+
+    fn resolve(&self, name: TableIdent, branch: Option<&str>, reach: Reach) -> TableConfig {
+        let branch = branch.map(Into::into).or_else(|| self.branch.of(&name, reach));
+        TableConfig {
+            branch: branch.filter(|branch| !branch.is_empty()).unwrap_or(MAIN_BRANCH.into()),
+            partition_by: self.partition_by.of(&name, reach).unwrap_or_default(),
+            id_columns: self.id_columns.of(&name, reach).unwrap_or_default(),
+            name,
+        }
+    }
+}
+
+/// Which values of an option reach a table.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Any,
+    /// Neither the default nor a pattern with `*`.
+    ByName,
+}
+
+/// The values of one option, by the patterns that select them.
+pub(super) struct Values<T> {
+    default: Option<T>,
+    specific: Vec<(String, T)>,
+}
+
+type Parse<T> = fn(&str) -> Result<T, String>;
+
+impl<T: Clone> Values<T> {
+    fn read(
+        settings: &Settings,
+        option: &TableOption,
+        tables: Option<&[TableIdent]>,
+        parse: Parse<T>,
+    ) -> Result<Self, Refused> {
+        let default = settings.parse(&option.default, parse);
+        let values = Self::without_default(settings, &option.specific, tables, parse);
+        Ok(Self { default: default?, ..values? })
+    }
+
+    pub(super) fn without_default(
+        settings: &Settings,
+        key: &Key,
+        tables: Option<&[TableIdent]>,
+        parse: Parse<T>,
+    ) -> Result<Self, Refused> {
+        let specific = settings.each(key).map(|(pattern, text)| {
+            let refuse = |why| settings.refuse(&key.fill(pattern), why);
+            if tables.is_some_and(|tables| !tables.iter().any(|table| selects(pattern, table))) {
+                return Err(refuse(format!("{pattern} matches no table in iceberg.tables")));
+            }
+            Ok((pattern.to_owned(), parse(text).map_err(refuse)?))
+        });
+        let specific: Vec<Result<_, Refused>> = specific.collect();
+        Ok(Self { default: None, specific: specific.into_iter().collect::<Result<_, _>>()? })
+    }
+
+    pub(super) fn of(&self, table: &TableIdent, reach: Reach) -> Option<T> {
+        let matching = self.specific.iter().filter(|(pattern, _)| {
+            (reach == Reach::Any || !pattern.contains('*')) && selects(pattern, table)
+        });
+        let best = matching
+            .max_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.replace('*', "").len()));
+        let default = self.default.as_ref().filter(|_| reach == Reach::Any);
+        best.map(|(_, value)| value).or(default).cloned()
+    }
+}

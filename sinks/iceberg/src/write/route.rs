@@ -1,0 +1,235 @@
+//! Which tables each row of a batch goes to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BooleanArray, RecordBatch};
+use arrow_schema::Schema;
+use frazil_api::{Batch, Distribution, Error, Rejects, Result, Route, metadata};
+
+use super::Picks;
+use super::slot::Slots;
+use super::template::Texts;
+use crate::config::{Piece, Routing, Template, derived_name};
+use crate::schema::{is_union, struct_members};
+
+/// The most texts of one template whose tables are remembered, and the longest of them.
+const MAX_TEXTS: usize = 50_000;
+const MAX_TEXT_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Routed {
+    pub batch: Batch,
+    /// By slot.
+    pub tables: Vec<(usize, Picks)>,
+}
+
+/// The slots that a text leads to, or why it leads nowhere.
+type Destinations = Result<Vec<usize>>;
+
+#[derive(Default)]
+pub(super) struct Router {
+    /// For each template.
+    known: Vec<HashMap<Box<str>, Destinations, foldhash::fast::RandomState>>,
+    everywhere: Option<Vec<usize>>,
+    /// By slot, the rows of the batch at hand, and the slots that have any.
+    rows: Vec<Vec<u32>>,
+    touched: Vec<usize>,
+}
+
+impl Router {
+    pub(super) fn route(
+        &mut self,
+        batch: &Batch,
+        slots: &mut Slots,
+        rejects: &mut dyn Rejects,
+    ) -> Result<Vec<Routed>> {
+        let tables = slots.tables.clone();
+        let templates = match (&tables.shared.config.routing, batch.route()) {
+            _ if batch.is_empty() => return Ok(Vec::new()),
+            (Routing::Named(_), Some(route)) => {
+                return whole(batch, chosen(route, slots)?.map(|slot| vec![slot]), rejects);
+            }
+            (_, Some(_)) => {
+                return Err(Error::fatal(
+                    "a transform has chosen a table, but iceberg.tables lists them; set \
+                     iceberg.tables.dynamic-enabled=true in its place",
+                ));
+            }
+            (Routing::Everywhere(names), None) => {
+                if self.everywhere.is_none() {
+                    let found = names.iter().map(|name| slots.find(name.clone(), None));
+                    self.everywhere = Some(found.collect::<Result<_>>()?);
+                }
+                return whole(batch, Ok(self.everywhere.clone().unwrap_or_default()), rejects);
+            }
+            (Routing::Named(none), None) if none.is_empty() => {
+                return whole(
+                    batch,
+                    Err(Error::record("no transform chose a table for it")),
+                    rejects,
+                );
+            }
+            (Routing::Named(templates), None) => templates.as_slice(),
+            (Routing::Matching(template, _), None) => std::slice::from_ref(template),
+        };
+        let goes_by_record = templates.iter().any(|t| t.pieces.contains(&Piece::Record));
+        let batches = if goes_by_record { by_record_type(batch)? } else { vec![batch.clone()] };
+        batches.into_iter().map(|batch| self.group(batch, templates, slots, rejects)).collect()
+    }
+
+    fn group(
+        &mut self,
+        batch: Batch,
+        templates: &[Template],
+        slots: &mut Slots,
+        rejects: &mut dyn Rejects,
+    ) -> Result<Routed> {
+        let Self { known, rows, touched, .. } = self;
+        // An error may have cut the last batch short.
+        touched.drain(..).for_each(|slot| rows[slot].clear());
+        known.resize_with(templates.len(), HashMap::default);
+        let rules = slots.tables.shared.config.rules;
+        for (template, known) in templates.iter().zip(known) {
+            let mut texts = Texts::new(template, &batch, rules);
+            for (row, &index) in batch.indexes().iter().enumerate() {
+                let text = match texts.of(row) {
+                    Ok(text) => text,
+                    Err(error) => {
+                        rejects.reject(index as usize, error)?;
+                        continue;
+                    }
+                };
+                let mut follow = |destinations: &Destinations| {
+                    let found = match destinations {
+                        Ok(found) => found,
+                        Err(error) => return rejects.reject(index as usize, error.clone()),
+                    };
+                    for &slot in found {
+                        rows.resize_with(rows.len().max(slot + 1), Vec::new);
+                        touched.extend(rows[slot].is_empty().then_some(slot));
+                        rows[slot].push(row as u32);
+                    }
+                    Ok(())
+                };
+                if let Some(destinations) = known.get(text) {
+                    follow(destinations)?;
+                    continue;
+                }
+                let destinations = resolve(template, text, slots);
+                follow(&destinations)?;
+                if known.len() < MAX_TEXTS && text.len() <= MAX_TEXT_BYTES {
+                    known.insert(text.into(), destinations);
+                }
+            }
+        }
+        let tables = touched.drain(..).map(|slot| {
+            let mut picks: Vec<u32> = rows[slot].drain(..).collect();
+            if templates.len() > 1 {
+                picks.sort_unstable();
+                picks.dedup();
+            }
+            (slot, (picks.len() < batch.len()).then_some(picks))
+        });
+        Ok(Routed { tables: tables.collect(), batch })
+    }
+}
+
+fn whole(batch: &Batch, to: Destinations, rejects: &mut dyn Rejects) -> Result<Vec<Routed>> {
+    match to {
+        Ok(slots) => {
+            let tables = slots.into_iter().map(|slot| (slot, None)).collect();
+            Ok(vec![Routed { batch: batch.clone(), tables }])
+        }
+        Err(error) => {
+            let mut indexes = batch.indexes().iter();
+            indexes.try_for_each(|&index| rejects.reject(index as usize, error.clone()))?;
+            Ok(Vec::new())
+        }
+    }
+}
+
+/// The slot of a transform's route, or why its records must be rejected.
+fn chosen(route: &Route, slots: &mut Slots) -> Result<Result<usize>> {
+    let is_chained =
+        matches!(route.distribution, None | Some(Distribution::Auto | Distribution::Forward));
+    if !is_chained || route.parallelism.is_some() {
+        return Err(Error::fatal("a transform has asked for a distribution that this sink lacks"));
+    }
+    let is_usable =
+        |branch: &str| (1..=255).contains(&branch.len()) && !branch.contains(char::is_control);
+    if !route.branch.as_deref().is_none_or(is_usable) {
+        return Ok(Err(Error::record(
+            "a branch must have 1 to 255 bytes and no control characters",
+        )));
+    }
+    let name = derived_name(&route.table).map_err(Error::record);
+    Ok(name.and_then(|name| slots.find(name, route.branch.as_deref())))
+}
+
+fn resolve(template: &Template, text: &str, slots: &mut Slots) -> Destinations {
+    let quoted = || format!("{:?}", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]);
+    if let Routing::Matching(_, tables) = &slots.tables.clone().shared.config.routing {
+        let matching =
+            tables.iter().filter(|(_, regex)| regex.as_ref().is_some_and(|r| r.is_match(text)));
+        let found: Vec<usize> =
+            matching.map(|(name, _)| slots.find(name.clone(), None)).collect::<Result<_>>()?;
+        if found.is_empty() {
+            return Err(Error::record(format!(
+                "the route value {} matches no route-regex",
+                quoted()
+            )));
+        }
+        return Ok(found);
+    }
+    if template.dots() > 0 && text.matches('.').count() > template.dots() {
+        return Err(Error::record(format!(
+            "{} is no table name of its pattern: a dot from the record would change the namespace",
+            quoted()
+        )));
+    }
+    let name = if template.is_lower_case {
+        derived_name(&text.to_lowercase())
+    } else {
+        derived_name(text)
+    };
+    Ok(vec![slots.find(name.map_err(Error::record)?, None)?])
+}
+
+/// For a schema that is a union of records, one batch for each, as if it had been sent alone.
+/// Rows of other branches stay as they are.
+fn by_record_type(batch: &Batch) -> Result<Vec<Batch>> {
+    let schema = batch.values().schema();
+    let is_a_record = schema.metadata().contains_key(metadata::RECORD);
+    let Some(value) = schema.fields().first().filter(|_| !is_a_record) else {
+        return Ok(vec![batch.clone()]);
+    };
+    let column = batch.values().column(0);
+    let branches: Vec<_> = match struct_members(value).filter(|_| is_union(value)) {
+        Some(members) => members.iter().zip(column.as_struct().columns()).collect(),
+        None => vec![(value, column)],
+    };
+    let (mut parts, mut is_left) = (Vec::new(), vec![true; batch.len()]);
+    for (branch, rows) in branches {
+        let (Some(name), Some(rows)) =
+            (branch.metadata().get(metadata::RECORD), rows.as_struct_opt())
+        else {
+            continue;
+        };
+        let mut notes = schema.metadata().clone();
+        notes.insert(metadata::RECORD.into(), name.clone());
+        // Transforms may have added columns beside the value.
+        let fields = rows.fields().iter().chain(&schema.fields()[1..]).cloned();
+        let columns = rows.columns().iter().chain(&batch.values().columns()[1..]).cloned();
+        let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), notes));
+        let is_it: Vec<bool> = (0..batch.len()).map(|row| rows.is_valid(row)).collect();
+        is_left.iter_mut().zip(&is_it).for_each(|(left, taken)| *left &= !taken);
+        let unwrapped =
+            batch.clone().with_values(RecordBatch::try_new(schema, columns.collect())?)?;
+        parts.push(unwrapped.filter(&BooleanArray::from(is_it))?);
+    }
+    parts.push(batch.filter(&BooleanArray::from(is_left))?);
+    parts.retain(|part| !part.is_empty());
+    Ok(parts)
+}

@@ -1,0 +1,108 @@
+//! The text that a template makes of each row.
+
+use std::borrow::Cow;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StringArray, StructArray};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field};
+use frazil_api::{Batch, Error, Result, metadata};
+use uuid::Uuid;
+
+use crate::config::{Piece, Template};
+use crate::schema::{Rules, aliases, is_uuid};
+
+/// A template, made ready for one batch.
+pub(super) struct Texts<'a> {
+    batch: &'a Batch,
+    /// An error holds for every row.
+    parts: Result<Vec<Part<'a>>>,
+    text: String,
+}
+
+enum Part<'a> {
+    Fixed(Cow<'a, str>),
+    Column(&'a str, StringArray),
+    Header(&'a str),
+}
+
+impl<'a> Texts<'a> {
+    pub(super) fn new(template: &'a Template, batch: &'a Batch, rules: Rules) -> Self {
+        let has_namespace = template.dots() > 0;
+        let parts = template.pieces.iter().map(|piece| {
+            Ok(match piece {
+                Piece::Text(text) => Part::Fixed(text.into()),
+                Piece::Topic if has_namespace => {
+                    Part::Fixed(batch.topic().replace('.', "_").into())
+                }
+                Piece::Topic => Part::Fixed(Cow::Borrowed(batch.topic())),
+                Piece::Record => {
+                    let name = batch.values().schema_ref().metadata().get(metadata::RECORD);
+                    let name = name.ok_or_else(|| unroutable("its value is not a named record"))?;
+                    let short = name.rsplit('.').next().filter(|_| has_namespace);
+                    Part::Fixed(short.unwrap_or(name).into())
+                }
+                Piece::Field(path) => Part::Column(path, column(batch, path, rules)?),
+                Piece::Header(name) => Part::Header(name),
+            })
+        });
+        Self { batch, parts: parts.collect(), text: String::new() }
+    }
+
+    #[inline]
+    pub(super) fn of(&mut self, row: usize) -> Result<&str> {
+        self.text.clear();
+        for part in self.parts.as_ref().map_err(Error::clone)? {
+            self.text.push_str(match part {
+                Part::Fixed(text) => text,
+                Part::Column(_, values) if values.is_valid(row) => values.value(row),
+                Part::Column(path, _) => return Err(unroutable(format!("field {path} is null"))),
+                Part::Header(name) => {
+                    let value =
+                        self.batch.origins().header(self.batch.indexes()[row] as usize, name);
+                    let text = value.and_then(|value| str::from_utf8(value).ok());
+                    text.ok_or_else(|| unroutable(format!("header {name} is missing or not text")))?
+                }
+            });
+        }
+        Ok(&self.text)
+    }
+}
+
+/// The values at a dotted path, as text, and null wherever a record around them is.
+fn column(batch: &Batch, path: &str, rules: Rules) -> Result<StringArray> {
+    let missing = || unroutable(format!("it has no field {path}"));
+    let mut values: ArrayRef = std::sync::Arc::new(StructArray::from(batch.values().clone()));
+    let (mut nulls, mut is_of_uuids) = (None, false);
+    for name in path.split('.') {
+        let record = values.as_struct_opt().ok_or_else(missing)?;
+        let find = |test: &dyn Fn(&Field) -> bool| record.fields().iter().position(|f| test(f));
+        let position = find(&|field| rules.is_same(field.name(), name))
+            .or_else(|| find(&|field| aliases(field).any(|alias| rules.is_same(alias, name))))
+            .ok_or_else(missing)?;
+        nulls = NullBuffer::union(nulls.as_ref(), record.nulls());
+        is_of_uuids = is_uuid(&record.fields()[position]);
+        values = record.column(position).clone();
+    }
+    let texts = match values.as_fixed_size_binary_opt().filter(|_| is_of_uuids) {
+        Some(uuids) => {
+            uuids.iter().map(|id| Some(Uuid::from_slice(id?).ok()?.to_string())).collect()
+        }
+        None => {
+            let texts = arrow_cast::cast(&values, &DataType::Utf8).ok();
+            let texts = texts.filter(|_| !values.data_type().is_nested());
+            let texts =
+                texts.ok_or_else(|| unroutable(format!("field {path} has no form as text")))?;
+            texts.as_string::<i32>().clone()
+        }
+    };
+    if nulls.is_none() {
+        return Ok(texts);
+    }
+    let (offsets, bytes, own_nulls) = texts.into_parts();
+    Ok(StringArray::try_new(offsets, bytes, NullBuffer::union(nulls.as_ref(), own_nulls.as_ref()))?)
+}
+
+fn unroutable(why: impl std::fmt::Display) -> Error {
+    Error::record(format!("cannot be routed: {why}"))
+}
