@@ -1,7 +1,7 @@
 //! The dead-letter topic, with the headers that Kafka Connect writes.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use frazil_api::{
     Context, DeadLetter, DeadLetterQueue, Error, Key, Kind, Refused, Result, Settings,
@@ -38,7 +38,10 @@ pub(crate) const CONTEXT_HEADERS: Key = Key::new(
 /// A letter is larger than its record, which may have been compressed too.
 const MAX_LETTER_BYTES: &str = "104857600";
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
-const POLL_TIMEOUT: Duration = Duration::from_millis(10);
+/// A task waits for its letters once it has this many bytes of them under way.
+const MAX_UNFLUSHED_BYTES: usize = 2 << 20;
+/// About what a letter takes beside its payloads and reason.
+const HEADER_BYTES: usize = 1024;
 
 pub(crate) struct DeadLetterTopic {
     name: String,
@@ -79,7 +82,7 @@ impl DeadLetterTopic {
 
     /// The queue of one task. It connects when it gets its first letter.
     pub(crate) fn queue(self: &Arc<Self>, task: usize) -> Box<dyn DeadLetterQueue> {
-        Box::new(Queue { topic: self.clone(), task, producer: None })
+        Box::new(Queue { topic: self.clone(), task, producer: None, unflushed_bytes: 0 })
     }
 
     fn connect(&self) -> Result<BaseProducer<Deliveries>> {
@@ -102,7 +105,6 @@ impl DeadLetterTopic {
             .set("message.max.bytes", MAX_LETTER_BYTES)
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
             .set("queue.buffering.max.kbytes", "131072")
-            .set("queue.buffering.max.messages", "1000")
             .set("enable.idempotence", "true");
         config.create_with_context(Deliveries::default()).map_err(unusable)
     }
@@ -122,41 +124,41 @@ struct Queue {
     topic: Arc<DeadLetterTopic>,
     task: usize,
     producer: Option<BaseProducer<Deliveries>>,
+    unflushed_bytes: usize,
 }
 
 impl DeadLetterQueue for Queue {
     fn send(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
-        let producer = self.producer.take().map_or_else(|| self.topic.connect(), Ok)?;
-        let sent = letters.iter().try_for_each(|letter| self.enqueue(&producer, letter));
-        self.producer = Some(producer);
-        sent.map_err(|error| self.topic.failed(&error))
+        if self.producer.is_none() {
+            self.producer = Some(self.topic.connect()?);
+        }
+        for letter in letters {
+            self.enqueue(letter).map_err(|error| self.topic.failed(&error))?;
+            let payloads = [letter.key, letter.value].into_iter().flatten().map(<[u8]>::len);
+            self.unflushed_bytes +=
+                payloads.sum::<usize>() + 2 * letter.reason.len() + HEADER_BYTES;
+            if self.unflushed_bytes > MAX_UNFLUSHED_BYTES {
+                self.flush()?;
+            }
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
         let Some(producer) = &self.producer else { return Ok(()) };
+        self.unflushed_bytes = 0;
         let flushed = producer.flush(2 * DELIVERY_TIMEOUT);
         producer.context().check().and(flushed).map_err(|error| self.topic.failed(&error))
     }
 }
 
 impl Queue {
-    fn enqueue(
-        &self,
-        producer: &BaseProducer<Deliveries>,
-        letter: &DeadLetter<'_>,
-    ) -> Result<(), KafkaError> {
+    fn enqueue(&self, letter: &DeadLetter<'_>) -> Result<(), KafkaError> {
+        let Some(producer) = &self.producer else { return Ok(()) };
         let mut record = BaseRecord::to(&self.topic.name).headers(self.headers(letter));
         (record.key, record.payload) = (letter.key, letter.value);
         record.timestamp = letter.origins.timestamps()[letter.index];
-        let deadline = Instant::now() + 2 * DELIVERY_TIMEOUT;
-        while let Err((error, unsent)) = producer.send(record) {
-            if error.rdkafka_error_code() != Some(Code::QueueFull) || Instant::now() > deadline {
-                return Err(error);
-            }
-            record = unsent;
-            producer.poll(POLL_TIMEOUT);
-        }
-        producer.context().check()
+        producer.send(record).map_err(|(error, _)| error)
     }
 
     fn headers(&self, letter: &DeadLetter<'_>) -> OwnedHeaders {

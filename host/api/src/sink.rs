@@ -135,6 +135,8 @@ pub struct Progress {
     pub incomplete: bool,
     /// Whether targets get only some of the records, so that one may lag and yet lack nothing.
     pub is_routed: bool,
+    /// Whether an operator has given targets up, so that their offsets are not missed.
+    pub has_retired_targets: bool,
     /// The offset from which a target needs the records again, whatever the host has noted.
     pub replay_from: Option<i64>,
 }

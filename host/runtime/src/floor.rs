@@ -108,8 +108,9 @@ impl Facts<'_> {
                 "the topic was recreated: its id is {now}, not {then}"
             )));
         }
-        let Progress { highest, is_routed, .. } = self.progress;
-        let is_unaccounted = mark.stored > highest && (highest.is_none() || !is_routed);
+        let Progress { highest, is_routed, has_retired_targets, .. } = self.progress;
+        let is_excused = has_retired_targets || (is_routed && highest.is_some());
+        let is_unaccounted = mark.stored > highest && !is_excused;
         if mark.epoch > self.epoch || is_unaccounted {
             return Err(Error::fatal(format!(
                 "this connector has committed up to offset {}, but no table that it names holds \

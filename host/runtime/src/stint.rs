@@ -7,9 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 
 use fail::fail_point;
-use frazil_api::{
-    Bookmark, Error, ErrorKind, Membership, Offsets, Partition, Result, SinkSession, TopicIds,
-};
+use frazil_api::{Bookmark, Error, Membership, Offsets, Partition, Result, SinkSession, TopicIds};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
@@ -127,9 +125,8 @@ impl Stint {
     /// An earlier round that is stuck keeps this one from starting, unless this one `is_due` and
     /// some of the sink's targets can take it.
     pub(crate) async fn round(&mut self, is_due: bool) -> Result<Offsets> {
-        match self.publish().await {
-            Err(error) if error.kind() == ErrorKind::Retry && is_due && self.can_go_on() => {}
-            other => other?,
+        if !(is_due && self.can_go_on()) {
+            self.publish().await?;
         }
         self.flush().await?;
         self.publish().await?;

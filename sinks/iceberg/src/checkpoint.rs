@@ -48,6 +48,9 @@ struct Topic {
     /// How far the table had come before it was rolled back.
     #[serde(skip_serializing_if = "Marks::is_empty")]
     replay_until: Marks,
+    /// The commits that added rows without moving the offset, as dead letters can.
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    revisits: Marks,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     changes: Vec<Change>,
 }
@@ -166,6 +169,24 @@ impl Checkpoint {
 
     pub(crate) fn next(&self, partition: &Partition) -> Option<i64> {
         self.topics.get(&*partition.topic)?.next.get(&partition.index).copied()
+    }
+
+    /// It differs after every commit that may have added rows of the partition.
+    pub(crate) fn version(&self, partition: &Partition) -> (Option<i64>, Option<i64>) {
+        let topic = self.topics.get(&*partition.topic);
+        (self.next(partition), topic.and_then(|t| t.revisits.get(&partition.index).copied()))
+    }
+
+    /// Notes a commit that may have rows of records in `read` that lie below the offsets.
+    pub(crate) fn revisit(&mut self, read: Range<&Offsets>) {
+        for (partition, &end) in read.end {
+            if read.start.get(partition) < Some(&end)
+                && self.next(partition) > Some(end - 1)
+                && let Some(topic) = self.topics.get_mut(&*partition.topic)
+            {
+                *topic.revisits.entry(partition.index).or_default() += 1;
+            }
+        }
     }
 
     /// By topic and partition, the next offsets.

@@ -27,6 +27,7 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
         epoch: newest_epoch(&ledger, &stored),
         partitions: claim.partitions.clone(),
         topic_ids: claim.topic_ids.clone(),
+        names: Default::default(),
     };
 
     // A witness that is missing vouches for nothing, and is no table of ours.
@@ -34,7 +35,7 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
     let ours = targets.into_iter().zip(stored).filter(|(target, _)| is_ours(target));
     let committers = ours.map(async |(target, stored)| {
         let checkpoint = accept(&target, stored, &hold).await.map_err(|e| target.blame(e))?;
-        target.try_spec().await.map_err(|error| target.blame(error))?;
+        target.try_spec().await;
         Ok(Committer::new(target, Some(checkpoint)))
     });
     let committers = side_by_side(committers.collect()).await.into_iter().collect::<Result<_>>()?;
@@ -44,7 +45,11 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
         let checkpoint = open_dead_letters(&target, &hold).await.map_err(|e| target.blame(e))?;
         dead_letters = Some(Committer::new(target, Some(checkpoint)));
     }
-    Ok(Session::new(Tables::new(shared.clone(), hold, committers, dead_letters), ledger))
+    let mut witnesses =
+        claim.witnesses.iter().filter_map(|w| table_name(w.split_once('@')?.0).ok());
+    let has_retired = witnesses.any(|name| shared.config.is_retired(&name));
+    let tables = Tables::new(shared.clone(), hold, committers, dead_letters);
+    Ok(Session::new(tables, ledger, has_retired))
 }
 
 /// The checkpoint from which a session goes on with a table, unless that would be a guess.
@@ -53,6 +58,7 @@ pub(crate) async fn accept(
     stored: Option<Checkpoint>,
     hold: &Hold,
 ) -> Result<Checkpoint> {
+    hold.check_name(target)?;
     let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(hold.epoch));
     if checkpoint.epoch != hold.epoch || checkpoint.undoes_change {
         return Err(Error::fatal(

@@ -1,10 +1,13 @@
 //! The compare-and-swap that adds files and moves offsets in one snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use frazil_api::{Error, Partition, Result, TopicIds};
 use frazil_iceberg_table::{self as table, Append, Stamp, Table};
+use iceberg::TableIdent;
+use parking_lot::Mutex;
+use uuid::Uuid;
 
 use crate::checkpoint::Checkpoint;
 use crate::schema::missed_column;
@@ -15,9 +18,24 @@ pub(crate) struct Hold {
     pub epoch: u64,
     pub partitions: BTreeSet<Partition>,
     pub topic_ids: TopicIds,
+    /// By UUID and branch, the name under which the session writes a table.
+    pub names: Mutex<HashMap<(Uuid, String), TableIdent>>,
 }
 
 impl Hold {
+    /// Fails if the session has the table under another name, as in a catalog that ignores case.
+    /// The two would share their offsets, and each take the other's records for its own.
+    pub(crate) fn check_name(&self, target: &Target) -> Result<()> {
+        let Some(uuid) = target.uuid() else { return Ok(()) };
+        let (mut names, config) = (self.names.lock(), &target.config);
+        match names.entry((uuid, config.branch.clone())).or_insert_with(|| config.name.clone()) {
+            first if *first == config.name => Ok(()),
+            first => {
+                Err(Error::record(format!("is another name of {first}; use only one of them")))
+            }
+        }
+    }
+
     /// The checkpoint that a table `stored`, provided that it is as `expected` for our partitions.
     pub(crate) fn compare(
         &self,
@@ -29,7 +47,7 @@ impl Hold {
             return Err(Error::reread("an operator altered its offsets"));
         }
         stored.check_topics(&self.topic_ids)?;
-        match self.partitions.iter().find(|p| stored.next(p) != expected.next(p)) {
+        match self.partitions.iter().find(|p| stored.version(p) != expected.version(p)) {
             None => Ok(stored),
             Some(partition) => Err(Error::reread(format!(
                 "another worker or a rollback moved its offset for {partition}"

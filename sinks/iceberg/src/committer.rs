@@ -1,6 +1,7 @@
 //! One table's side of a session: the offsets that it had, and the files that it is to get.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arrow_schema::SchemaRef;
@@ -14,6 +15,7 @@ use tokio::sync::OnceCell;
 use crate::checkpoint::Checkpoint;
 use crate::claim;
 use crate::commit::{Hold, land, land_empty};
+use crate::config::Routing;
 use crate::target::Target;
 
 /// How long one table that cannot be made ready for rows may hold up the others.
@@ -28,6 +30,8 @@ pub(crate) struct Committer {
     /// What the table must still store for our partitions, or else someone got there first.
     expected: Mutex<Checkpoint>,
     backlog: Mutex<Backlog>,
+    /// Whether the offsets must move even if there are no files.
+    must_advance: AtomicBool,
     /// A commit that has not landed, or not for certain, with the offsets that it reaches.
     pending: tokio::sync::Mutex<Option<(Append, Offsets)>>,
     /// A schema that an outage keeps the table from taking, and since when.
@@ -50,6 +54,7 @@ impl Committer {
             expected: claimed.clone().unwrap_or_default().into(),
             claimed: OnceCell::new_with(claimed),
             backlog: Backlog::Files(Vec::new()).into(),
+            must_advance: false.into(),
             pending: None.into(),
             unready: None.into(),
         }
@@ -116,8 +121,18 @@ impl Committer {
         }
     }
 
+    /// Notes at a flush that the table has rejected records. Where every record goes to every
+    /// table, its offsets must then keep up with the others', or it would be taken to lack rows.
+    pub(crate) fn note_rejections(&self) {
+        let is_owed_all = matches!(self.target.shared.config.routing, Routing::Everywhere(_));
+        if is_owed_all && self.has_rivals() && self.target.uuid().is_some() {
+            self.must_advance.store(true, Relaxed);
+        }
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
-        self.pending.try_lock().is_ok_and(|pending| pending.is_none())
+        !self.must_advance.load(Relaxed)
+            && self.pending.try_lock().is_ok_and(|pending| pending.is_none())
             && matches!(&*self.backlog.lock(), Backlog::Files(files) if files.is_empty())
     }
 
@@ -151,8 +166,9 @@ impl Committer {
                 Backlog::Files(files) => Ok(std::mem::take(files)),
                 Backlog::SetAside(writer) => Err(writer.clone()),
             };
+            let must_advance = self.must_advance.swap(false, Relaxed);
             match files {
-                Ok(files) if files.is_empty() => return Ok(()),
+                Ok(files) if files.is_empty() && !must_advance => return Ok(()),
                 Ok(files) => {
                     *pending =
                         Some((Append::new(&self.target.place.branch, files), read.end.clone()));
@@ -163,13 +179,19 @@ impl Committer {
     }
 
     async fn land(&self, hold: &Hold, append: &mut Append, read: Range<&Offsets>) -> Result<()> {
+        let advance = |checkpoint: &mut Checkpoint| {
+            if self.has_dead_letters() {
+                checkpoint.revisit(read.clone());
+            }
+            checkpoint.advance(read.clone(), &hold.topic_ids);
+        };
         land(&self.target, append, |table| {
             let mut checkpoint = self.compare(hold, table)?;
-            checkpoint.advance(read.clone(), &hold.topic_ids);
+            advance(&mut checkpoint);
             Ok(Some(checkpoint))
         })
         .await?;
-        self.expected.lock().advance(read, &hold.topic_ids);
+        advance(&mut self.expected.lock());
         let rows: u64 = append.files().iter().map(|file| file.data_file.record_count()).sum();
         let (table, files) = (&self.target.config.name, append.files().len());
         tracing::info!(%table, rows, files, "committed");
@@ -194,8 +216,10 @@ impl Committer {
 
     /// Whether other tables could go on without this one. None can without the dead letters.
     fn has_rivals(&self) -> bool {
-        let config = &self.target.shared.config;
-        config.routing.has_several_tables()
-            && config.dead_letter_table.as_ref() != Some(&self.target.config.name)
+        self.target.shared.config.routing.has_several_tables() && !self.has_dead_letters()
+    }
+
+    fn has_dead_letters(&self) -> bool {
+        self.target.shared.config.dead_letter_table.as_ref() == Some(&self.target.config.name)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use frazil_api::{
     Error, ErrorKind, Offsets, Partition, Progress, Result, SinkSession, SinkWriter, async_trait,
 };
+use parking_lot::Mutex;
 
 use crate::claim::{known_tables, witness_of};
 use crate::committer::Committer;
@@ -26,17 +27,23 @@ pub(crate) struct Session {
     /// Where an operator last ordered partitions to start.
     ordered_starts: Offsets,
     ledger: tokio::sync::Mutex<Ledger>,
+    /// Whether a witness of the claim is retired.
+    has_retired: bool,
     can_go_on: AtomicBool,
+    /// The ends of the last commit, if it failed.
+    failed_ends: Mutex<Option<Offsets>>,
 }
 
 impl Session {
-    pub(crate) fn new(tables: Tables, ledger: Ledger) -> Self {
+    pub(crate) fn new(tables: Tables, ledger: Ledger, has_retired: bool) -> Self {
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
         Self {
             tables: tables.into(),
             ordered_starts,
             ledger: ledger.into(),
+            has_retired,
             can_go_on: false.into(),
+            failed_ends: None.into(),
         }
     }
 
@@ -69,6 +76,7 @@ impl SinkSession for Session {
             (self.tables.active(), self.ordered_starts.get(partition).copied());
         let mut progress = Progress::default();
         progress.is_routed = !matches!(self.routing(), Routing::Everywhere(_));
+        progress.has_retired_targets = self.has_retired;
         for committer in &committers {
             progress.add_target(committer.next(partition).or(ordered));
         }
@@ -103,7 +111,7 @@ impl SinkSession for Session {
     }
 
     async fn commit(&self, read: Range<&Offsets>) -> Result<()> {
-        self.can_go_on.store(false, Relaxed);
+        let could_go_on = self.can_go_on.swap(false, Relaxed);
         self.tables.forget_missing();
         let (committers, hold) = (self.tables.active(), &self.tables.hold);
         self.record_tables(&committers).await?;
@@ -114,7 +122,11 @@ impl SinkSession for Session {
 
         let (mut idle, mut due): (Vec<_>, Vec<_>) = committers.iter().partition(|c| c.is_idle());
         idle.sort_by_cached_key(|committer| committer.target.seen_at());
-        due.extend(idle.drain(..idle.len().min(MAX_IDLE_CHECKS)));
+        let is_retry =
+            self.failed_ends.lock().as_ref() == Some(read.end) && !due.is_empty() && could_go_on;
+        if !is_retry {
+            due.extend(idle.drain(..idle.len().min(MAX_IDLE_CHECKS)));
+        }
         idle.iter().for_each(|committer| committer.target.mark_stale());
 
         let commits = due.iter().map(|committer| committer.commit(hold, read.clone()));
@@ -122,7 +134,9 @@ impl SinkSession for Session {
         let errors: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
         // If all fail, the catalog is away. A lone table proves nothing if records may name others.
         let is_lone = due.len() == 1 && self.routing().is_open();
-        self.can_go_on.store(errors.len() < due.len() || is_lone, Relaxed);
+        let can_go_on = errors.len() < due.len() || is_lone || is_retry;
+        self.can_go_on.store(can_go_on, Relaxed);
+        *self.failed_ends.lock() = (!errors.is_empty()).then(|| read.end.clone());
         gravest(errors).map_or(Ok(()), Err)
     }
 

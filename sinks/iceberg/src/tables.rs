@@ -12,6 +12,10 @@ use crate::commit::Hold;
 use crate::committer::Committer;
 use crate::target::Target;
 
+/// Where no table is created, this many names of missing ones may come in a round at no cost to
+/// the tables that exist.
+const MAX_MISSING: usize = 10_000;
+
 /// Shared by a session and its writers.
 pub(crate) struct Tables {
     pub shared: Arc<Shared>,
@@ -56,7 +60,8 @@ impl Tables {
         if config.is_retired(&table.name) {
             return refuse("is in iceberg.tables.retired");
         }
-        if all.len() >= config.max_tables {
+        let spare = if config.auto_create { 0 } else { MAX_MISSING };
+        if all.len() >= config.max_tables + spare {
             return refuse(&format!(
                 "would be one more than the {} that iceberg.tables.max-count allows; mend the \
                  routing, retire tables or raise the limit",

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arrow_schema::Schema as BatchSchema;
 use fail::fail_point;
-use frazil_api::{Error, Result};
+use frazil_api::{Error, ErrorKind, Result};
 use frazil_iceberg_table::data::Layout;
 use frazil_iceberg_table::{self as table, NewTable, Table};
 use iceberg::spec::FormatVersion;
@@ -34,11 +34,14 @@ pub(crate) struct Target {
     changing: tokio::sync::Mutex<()>,
 }
 
+/// A table whose files cannot be written still has offsets, and may be mended.
+type View = (Arc<Outline>, Result<Arc<Layout>>);
+
 #[derive(Default)]
 struct Seen {
     /// Once known, it must never change.
     uuid: Option<Uuid>,
-    view: Option<(Arc<Outline>, Arc<Layout>)>,
+    view: Option<View>,
     at: Option<Instant>,
     /// Whether a round has passed without a look at the table.
     is_stale: bool,
@@ -74,7 +77,7 @@ impl Target {
 
     /// How files were to be written when the table was last seen.
     pub(crate) fn layout(&self) -> Option<Arc<Layout>> {
-        self.seen.lock().view.as_ref().map(|(_, layout)| layout.clone())
+        self.seen.lock().view.as_ref().and_then(|(_, layout)| layout.clone().ok())
     }
 
     pub(crate) fn seen_at(&self) -> Option<Instant> {
@@ -124,9 +127,13 @@ impl Target {
             );
         }
         self.shared.reports.note_table(&self.config, &self.place, table);
-        let layout = layout.map_err(|error| self.remedy(error))?;
-        let unchanged = seen.view.take().map(|(_, old)| old).filter(|old| old.is_like(&layout));
-        seen.view = Some((outline, unchanged.unwrap_or_else(|| layout.into())));
+        let old = seen.view.take().and_then(|(_, old)| old.ok());
+        let layout = match layout.map_err(|error| self.remedy(error)) {
+            Ok(new) => Ok(old.filter(|old| old.is_like(&new)).unwrap_or_else(|| new.into())),
+            Err(error) if error.kind() == ErrorKind::Retry => Err(error),
+            Err(error) => return Err(error),
+        };
+        seen.view = Some((outline, layout));
         (seen.at, seen.is_stale) = (Some(Instant::now()), false);
         Ok(())
     }
@@ -152,16 +159,16 @@ impl Target {
         let mut is_fresh = false;
         for _ in 0..2 * MAX_ATTEMPTS {
             // Anything but a perfect fit needs a fresh look: someone may have mended the table.
-            let has_changed = match self.view().map(|(o, layout)| (self.decide(&o, writer), layout))
-            {
-                Some((Ok(Fit::Ready(projection)), layout))
+            let decide = |(outline, layout): View| Ok((layout?, self.decide(&outline, writer)?));
+            let has_changed = match self.view().map(decide) {
+                Some(Ok((layout, Fit::Ready(projection))))
                     if is_fresh || projection.left_out().is_empty() =>
                 {
                     self.warn_of(projection.left_out());
                     return Ok((layout, projection));
                 }
-                Some((Ok(Fit::First(change)), _)) if is_fresh => self.apply(change).await?,
-                Some((Err(error), _)) if is_fresh => return Err(error),
+                Some(Ok((_, Fit::First(change)))) if is_fresh => self.apply(change).await?,
+                Some(Err(error)) if is_fresh => return Err(error),
                 _ => false,
             };
             if !has_changed {
@@ -172,15 +179,14 @@ impl Target {
         Err(Error::retry("other writers keep changing it"))
     }
 
-    /// Applies a changed `partition-by`, unless that has to wait for a record's columns or a rival.
-    pub(crate) async fn try_spec(&self) -> Result<()> {
-        match self.view().map(|(outline, _)| self.spec_change(&outline)) {
-            Some(Ok(Some(change))) => self.apply(change).await.map(drop),
-            _ => Ok(()),
+    /// Applies a changed `partition-by` if it can. Any trouble comes up again with the first rows.
+    pub(crate) async fn try_spec(&self) {
+        if let Some(Ok(Some(change))) = self.view().map(|(outline, _)| self.spec_change(&outline)) {
+            let _ = self.apply(change).await;
         }
     }
 
-    fn view(&self) -> Option<(Arc<Outline>, Arc<Layout>)> {
+    fn view(&self) -> Option<View> {
         let seen = self.seen.lock();
         seen.view.clone().filter(|_| !seen.is_stale)
     }
@@ -223,6 +229,11 @@ impl Target {
         fail_point!("table.before-create");
         let created = self.shared.catalog.create(&self.config.name, &definition).await;
         fail_point!("table.after-create");
+        if let Err(error) = &created
+            && error.kind == table::ErrorKind::Invalid
+        {
+            return Err(self.uncreatable(format!("cannot be created: {error}")));
+        }
         let Some(table) = self.unless_lost(created)? else { return Ok(None) };
         tracing::info!(table = %self.config.name, "created the table");
 
@@ -242,17 +253,13 @@ impl Target {
         let (config, connector) = (&self.shared.config, self.shared.context.connector());
         if !self.auto_create {
             let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
-            return Err(if config.routing.is_open() {
-                Error::record(why)
-            } else {
-                Error::fatal(why)
-            });
+            return Err(self.uncreatable(why));
         }
         self.rules.check_first_record(writer).map_err(Error::record)?;
         let mut properties = config.create_properties.clone();
         let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");
         let version = if is_v3 { FormatVersion::V3 } else { FormatVersion::V2 };
-        let refused = |why: String| Error::fatal(format!("cannot be created: {why}"));
+        let refused = |why: String| self.uncreatable(format!("cannot be created: {why}"));
         let TableConfig { id_columns, partition_by, .. } = &self.config;
         let (schema, trace) =
             schema::initial(writer, id_columns, version, self.rules).map_err(refused)?;
@@ -295,6 +302,11 @@ impl Target {
             Err(error) if error.kind == table::ErrorKind::Conflict => Ok(None),
             Err(error) => Err(self.remedy(error)),
         }
+    }
+
+    /// The fault is a record's if it has named the table, and the config's if that has.
+    fn uncreatable(&self, why: impl std::fmt::Display) -> Error {
+        if self.shared.config.routing.is_open() { Error::record(why) } else { Error::fatal(why) }
     }
 
     fn replaced(&self, what: &str) -> Error {

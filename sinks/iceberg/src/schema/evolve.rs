@@ -51,6 +51,7 @@ pub(crate) fn fit(table: &Outline, writer: &arrow_schema::Schema, rules: Rules) 
     let mut change = if rules.evolve && merged != *current {
         let schema = build(merged.fields().to_vec(), &identifiers).map_err(Error::record)?;
         Projection::new(writer.fields(), &schema.clone().into(), binding).map_err(Error::record)?;
+        check_partition_names(table, &schema)?;
         schema_change(table, schema)
     } else {
         let projection = Projection::new(writer.fields(), &table.schema, binding);
@@ -65,6 +66,19 @@ pub(crate) fn fit(table: &Outline, writer: &arrow_schema::Schema, rules: Rules) 
         change.set_property(key, trace.to_json());
     }
     Ok(Fit::First(change))
+}
+
+/// Iceberg lets a column have a partition field's name only if that field is the column itself.
+fn check_partition_names(table: &Outline, schema: &Schema) -> Result<()> {
+    let mut fields = table.specs.iter().flat_map(|spec| spec.fields());
+    let clash = fields.find(|field| {
+        let is_new = |id| table.schema.field_id_by_name(&field.name) != Some(id);
+        schema.field_id_by_name(&field.name).is_some_and(|id| is_new(id) && id != field.source_id)
+    });
+    clash.map_or(Ok(()), |field| {
+        let name = &field.name;
+        Err(Error::record(format!("field {name} has a partition field's name; rename one of them")))
+    })
 }
 
 fn schema_change(table: &Outline, schema: Schema) -> Change {

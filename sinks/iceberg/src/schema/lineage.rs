@@ -29,6 +29,8 @@ pub(super) struct Trace {
     pub columns: BTreeSet<i32>,
     /// By column, the other names that it knows the column by.
     pub names: BTreeMap<i32, BTreeSet<String>>,
+    /// By column, the name of the type that it writes there, unless the column's type tells it.
+    pub types: BTreeMap<i32, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +40,8 @@ struct StoredTrace {
     columns: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     names: BTreeMap<i32, BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    types: BTreeMap<i32, String>,
 }
 
 /// How another writer schema stands to ours.
@@ -119,6 +123,12 @@ impl Lineage {
 
     pub(super) fn dropped_from(&self, parent: i32) -> impl Iterator<Item = i32> {
         self.dropped.get(&parent).into_iter().flatten().copied()
+    }
+
+    /// Whether some writer has put a type of this name into the column.
+    pub(super) fn has_held(&self, column: i32, type_name: &str) -> bool {
+        let mut traces = self.own.iter().chain(self.others.iter().map(|(_, trace)| trace));
+        traces.any(|trace| trace.types.get(&column).is_some_and(|name| name == type_name))
     }
 
     pub(super) fn has_written(&self, column: i32) -> bool {
@@ -210,12 +220,12 @@ fn kinship(ours: (&str, &str), theirs: (&str, &str)) -> Option<Kin> {
 
 impl Trace {
     fn parse(text: &str, last_column_id: i32) -> Result<Self> {
-        let StoredTrace { columns, names, .. } = parse_versioned(text, VERSION)?;
+        let StoredTrace { columns, names, types, .. } = parse_versioned(text, VERSION)?;
         let ranges = columns.split(',').filter_map(|range| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             Some(first.parse().ok()?..=last_column_id.min(last.parse().ok()?))
         });
-        Ok(Self { columns: ranges.flatten().collect(), names })
+        Ok(Self { columns: ranges.flatten().collect(), names, types })
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -225,7 +235,12 @@ impl Trace {
             _ => run[0].to_string(),
         });
         let columns = ranges.collect::<Vec<_>>().join(",");
-        let stored = StoredTrace { v: VERSION, columns, names: self.names.clone() };
+        let stored = StoredTrace {
+            v: VERSION,
+            columns,
+            names: self.names.clone(),
+            types: self.types.clone(),
+        };
         serde_json::to_string(&stored).expect("maps with simple keys serialize")
     }
 }
@@ -236,7 +251,7 @@ mod tests {
 
     #[test]
     fn version_1_is_read_and_written_unchanged() {
-        let sample = r#"{"v":1,"columns":"1-3,8","names":{"2":["a","b"]}}"#;
+        let sample = r#"{"v":1,"columns":"1-3,8","names":{"2":["a","b"]},"types":{"3":"Card"}}"#;
         let trace = Trace::parse(sample, 9).unwrap();
         assert_eq!(trace.columns, [1, 2, 3, 8].into());
         assert_eq!(trace.to_json(), sample);

@@ -79,7 +79,7 @@ impl<'a> Mapper<'a> {
                     continue;
                 }
             };
-            self.bind(column.id, pick);
+            self.bind(column.id, pick, fields);
             let path = format!("{path}{}.", column.name);
             merged.push(self.merge(column, pick.field(fields), &path)?);
         }
@@ -149,7 +149,7 @@ impl<'a> Mapper<'a> {
         }
         let id = self.next_id();
         let column = self.new_column(id, &name, field)?;
-        self.bind(id, pick);
+        self.bind(id, pick, fields);
         if !is_sibling {
             self.note_names(&column, field, neighbours);
         }
@@ -157,7 +157,13 @@ impl<'a> Mapper<'a> {
         Ok(Some(self.loosened(column, true)))
     }
 
-    fn bind(&mut self, column: i32, pick: Pick) {
+    fn bind(&mut self, column: i32, pick: Pick, fields: &Fields) {
+        let field = pick.field(fields);
+        let type_name =
+            pick.branch.map(|_| field.name()).or(field.metadata().get(metadata::BRANCH));
+        if let Some(name) = type_name.filter(|name| **name != types::label(field)) {
+            self.trace.types.insert(column, name.clone());
+        }
         self.binding.picks.insert(column, pick);
         self.trace.columns.insert(column);
     }
@@ -208,7 +214,7 @@ impl<'a> Mapper<'a> {
         let ids: Vec<i32> = fields.iter().map(|_| self.next_id()).collect();
         let members = fields.iter().zip(ids).enumerate().map(|(position, (field, id))| {
             let column = self.new_column(id, field.name(), field)?;
-            self.bind(id, Pick { position, branch: None });
+            self.bind(id, Pick { position, branch: None }, fields);
             self.note_names(&column, field, &[]);
             Ok(column.into())
         });

@@ -8,7 +8,7 @@ use iceberg::spec::{FormatVersion, NestedFieldRef};
 use super::Rules;
 use super::lineage::Lineage;
 use super::names::Names;
-use super::types::{can_hold, label, outgrown, struct_members};
+use super::types::{can_hold, has_outgrown_items, label, outgrown, struct_members};
 
 /// The place of a column's values within the record around it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,13 +76,17 @@ impl Placer<'_> {
             };
             let ty = &*self.columns[index].field_type;
             let new_name = names.is_rename(field, index).then(|| field.name().clone());
-            placing.uses[index] = if let Some((all, heir)) = outgrown(ty, field, self.version) {
+            let has_held = |branch: &str| self.lineage.has_held(self.columns[index].id, branch);
+            let union = outgrown(ty, field, self.version, has_held);
+            placing.uses[index] = if let Some((all, heir)) = union {
                 let others = all.iter().enumerate().filter(|(at, _)| Some(*at) != heir);
                 siblings.extend(others.map(|(at, branch)| {
                     (Pick { position, branch: Some(at) }, index, branch.name().clone())
                 }));
                 heir.map_or(Use::Bypassed, |_| Use::Own(Pick { position, branch: heir }, new_name))
-            } else if self.rules.new_column && !can_hold(ty, field) {
+            } else if has_outgrown_items(ty, field)
+                || (self.rules.new_column && !can_hold(ty, field))
+            {
                 siblings.push((whole, index, label(field)));
                 Use::Bypassed
             } else {

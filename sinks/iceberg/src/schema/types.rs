@@ -1,5 +1,6 @@
 //! How an Arrow field's type stands to an Iceberg type.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
@@ -76,8 +77,14 @@ pub(super) fn as_union(column: &Type, field: &Field) -> Option<Field> {
     let Type::Struct(members) = column else { return None };
     let name = field.metadata().get(metadata::BRANCH).cloned().unwrap_or_else(|| label(field));
     let has_it_too = struct_members(field).is_some_and(|own| own.find(&name).is_some());
-    let member = members.field_by_name(&name).filter(|_| !is_union(field) && !has_it_too)?;
-    let mut branch = field.clone().with_name(name).with_nullable(true);
+    let wider = || match name.as_str() {
+        "int" => members.field_by_name("long"),
+        "float" => members.field_by_name("double"),
+        _ => None,
+    };
+    let member = members.field_by_name(&name).or_else(wider);
+    let member = member.filter(|_| !is_union(field) && !has_it_too)?;
+    let mut branch = field.clone().with_name(&member.name).with_nullable(true);
     branch.metadata_mut().retain(|key, _| key != metadata::ALIASES && key != metadata::DOC);
     can_hold(&member.field_type, &branch).then(|| {
         let union = Field::new_struct(field.name(), vec![Arc::new(branch)], field.is_nullable());
@@ -86,23 +93,46 @@ pub(super) fn as_union(column: &Type, field: &Field) -> Option<Field> {
 }
 
 /// For a union whose column was made for one type: its branches, and the one that has that type.
+/// `has_held` tells whether the column is known to have held a branch of some name.
 pub(super) fn outgrown<'a>(
     column: &Type,
     field: &'a Field,
     version: FormatVersion,
+    has_held: impl Fn(&str) -> bool,
 ) -> Option<(&'a Fields, Option<usize>)> {
     let branches = struct_members(field).filter(|_| is_union(field))?;
-    let likeness = |branch: &Field| match (column, struct_members(branch)) {
-        (Type::Struct(columns), members) => members.map_or(0, |fields| overlap(columns, fields)),
-        (Type::Primitive(ty), _) if primitive(branch, version).as_ref() == Ok(ty) => 2,
-        _ => usize::from(can_hold(column, branch)),
+    let likeness = |branch: &Field| {
+        let fit = match (column, struct_members(branch)) {
+            (Type::Struct(columns), members) => members.map_or(0, |own| overlap(columns, own)),
+            (Type::Primitive(ty), _) if primitive(branch, version).as_ref() == Ok(ty) => 2,
+            _ => usize::from(can_hold(column, branch)),
+        };
+        let is_known = has_held(branch.name()) && can_hold(column, branch);
+        let is_plain = *branch.name() == label(branch);
+        let size = Reverse(struct_members(branch).map_or(0, |members| members.len()));
+        (is_known || fit > 0).then_some((is_known, fit, is_plain, size))
     };
-    let ranked = branches.iter().map(|branch| likeness(branch)).enumerate().rev();
-    let heir = ranked.max_by_key(|(_, likeness)| *likeness).filter(|(_, likeness)| *likeness > 0);
+    let ranked =
+        branches.iter().enumerate().filter_map(|(at, b)| Some((likeness(b)?, Reverse(at))));
+    let heir = ranked.max().map(|(_, Reverse(position))| position);
     match column {
         Type::Struct(columns) if heir.is_none() || overlap(columns, branches) > 0 => None,
-        _ => Some((branches, heir.map(|(position, _)| position))),
+        _ => Some((branches, heir)),
     }
+}
+
+/// Whether the items of a list or map have become a union. They have no room for siblings.
+pub(super) fn has_outgrown_items(column: &Type, field: &Field) -> bool {
+    let (column, item) = match (column, field.data_type()) {
+        (Type::List(list), DataType::List(item)) => (&list.element_field, &**item),
+        (Type::Map(map), DataType::Map(entry, _)) => match map_members(entry) {
+            Ok((_, value)) => (&map.value_field, value),
+            Err(_) => return false,
+        },
+        _ => return false,
+    };
+    let column = &*column.field_type;
+    (is_union(item) && !column.is_struct()) || has_outgrown_items(column, item)
 }
 
 fn overlap(columns: &StructType, fields: &Fields) -> usize {

@@ -16,7 +16,6 @@ use crate::tables::Tables;
 
 const MAX_SCHEMAS: usize = 1000;
 
-/// It lives for one round.
 pub(super) struct Checker {
     router: Router,
     slots: Slots,
@@ -65,6 +64,13 @@ impl Checker {
         Ok(pieces)
     }
 
+    /// Nothing is remembered of a table that may get no more rows, or of one that was missing.
+    pub(super) fn end_round(&mut self) {
+        let rejecting = self.slots.list.iter().filter(|slot| slot.has_rejected);
+        rejecting.for_each(|slot| slot.table.note_rejections());
+        *self = Self::new(&self.slots.tables);
+    }
+
     pub(super) fn intern(&mut self, schema: &SchemaRef) -> SchemaRef {
         let position = self.position(schema);
         self.schemas[position].0.clone()
@@ -99,6 +105,7 @@ impl Checker {
             match claimed.and_then(|()| slot.plan(schema, shared)) {
                 Ok(plan) => shares.push(Share { slot: number, picks, plan }),
                 Err(error) if error.kind() == ErrorKind::Record => {
+                    slot.has_rejected = true;
                     for row in rows(&picks, batch.len()) {
                         rejects.reject(batch.indexes()[row as usize] as usize, error.clone())?;
                     }
@@ -112,20 +119,22 @@ impl Checker {
 
     /// Converts the rows of tables that have one projection, all in one go.
     fn project(
-        &self,
+        &mut self,
         batch: &Batch,
         shares: &mut [Share],
         rejects: &mut dyn Rejects,
         pieces: &mut Vec<Piece>,
     ) -> Result<()> {
-        let table = |share: &Share| &self.slots.list[share.slot].table;
+        let slots = &mut self.slots.list;
         let (values, indexes) = narrow(batch, shares)?;
         let projected = shares[0].plan.projection.apply(&values);
-        let (values, misfits) = projected.map_err(|e| table(&shares[0]).target.blame(e.into()))?;
+        let (values, misfits) =
+            projected.map_err(|e| slots[shares[0].slot].table.target.blame(e.into()))?;
         let values = Arc::new(values);
         for share in shares {
-            let (table, mut picks) = (table(share).clone(), share.picks.take());
+            let (table, mut picks) = (slots[share.slot].table.clone(), share.picks.take());
             if !misfits.is_empty() {
+                slots[share.slot].has_rejected = true;
                 let reject = |row: usize, why: &str| {
                     rejects.reject(indexes[row] as usize, table.target.blame(Error::record(why)))
                 };

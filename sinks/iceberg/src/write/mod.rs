@@ -89,8 +89,7 @@ impl SinkWriter for Writer {
     }
 
     fn flush(&mut self) -> Result<()> {
-        // Nothing is remembered of a table that may get no more rows, or of one that was missing.
-        self.checker = Checker::new(&self.tables);
+        self.checker.end_round();
         self.files.flush()
     }
 }
