@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import floor, frazil, report
 from bench.measure import Figures
 from bench.topic import Topic, preload, release_binary
+from bench.variants import VARIANTS
 from bench.workloads import EVENTS, WORKLOADS
 from stack.kafka import Broker
 from stack.registry import Registry
@@ -19,8 +21,10 @@ from stack.registry import Registry
 # Each is given the loaded topic, an empty folder and the number of tasks.
 SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
     "frazil": frazil.run,
+    **{name: partial(frazil.run_variant, variant) for name, variant in VARIANTS.items()},
     "floor": floor.run,
 }
+DEFAULT_SYSTEMS = "frazil,floor"
 
 # Unlike in the tests, the broker works hard for minutes, so it gets the optimising compiler.
 BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")
@@ -77,7 +81,13 @@ def run_all(
 
 
 def systems_for(workload: str, chosen: list[str]) -> list[str]:
-    return [system for system in chosen if system != "floor" or workload == EVENTS.name]
+    return [system for system in chosen if suits(system, workload)]
+
+
+def suits(system: str, workload: str) -> bool:
+    if system in VARIANTS:
+        return WORKLOADS[workload] in VARIANTS[system].workloads
+    return system != "floor" or workload == EVENTS.name
 
 
 def progress(message: str) -> None:
@@ -86,12 +96,13 @@ def progress(message: str) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
-    for flag, known in [("--workload", list(WORKLOADS)), ("--systems", list(SYSTEMS))]:
-        everything = ",".join(known)
-        parser.add_argument(
-            flag, type=names_among(known), default=everything, help=f"any of {everything} (all)"
-        )
-    parser.add_argument("--records", type=count, help="per topic (as many as make about 4 GB)")
+    for flag, known, default in [
+        ("--workload", list(WORKLOADS), "all"),
+        ("--systems", list(SYSTEMS), DEFAULT_SYSTEMS),
+    ]:
+        choices = f"all, or any of {', '.join(known)}, joined by commas ({default})"
+        parser.add_argument(flag, type=names_among(known), default=default, help=choices)
+    parser.add_argument("--records", type=count, help="per topic (as many as make 2 to 4 GB)")
     parser.add_argument("--runs", type=count, default=3, help="per system (3)")
     parser.add_argument("--tasks", type=count, default=2, help="the connector's tasks.max (2)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -99,12 +110,15 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     options.workload = [name for name in options.workload if systems_for(name, options.systems)]
     if not options.workload:
-        parser.error(f"only {EVENTS.name} has a floor")
+        suited = [name for name in WORKLOADS if systems_for(name, options.systems)]
+        parser.error(f"those systems run only on {', '.join(suited)}")
     return options
 
 
 def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
+        if text == "all":
+            return list(known)
         names = text.split(",")
         for name in names:
             if name not in known:

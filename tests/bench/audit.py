@@ -1,4 +1,4 @@
-"""`python -m bench.audit DATA_DIR NAMESPACE RECORDS` checks tables and prints their size as JSON.
+"""`python -m bench.audit DATA_DIR WORKLOAD RECORDS TASKS` checks tables and prints figures as JSON.
 
 It is a process of its own because PyIceberg and PyArrow would make the driver large, and the
 driver's size is the least peak RSS that it can measure.
@@ -6,44 +6,93 @@ driver's size is the least peak RSS that it can measure.
 
 import json
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet
 from pyiceberg.manifest import DataFile
+from pyiceberg.table import Table
 
+from bench import sorting
+from bench.measure import Figures
+from bench.workloads import NAMESPACE, SKEWED, SORT_BY, SORTED, WORKLOADS, Workload
 from stack.catalogs import Catalog
-from stack.tables import file_faults, live_files, local_path
+from stack.tables import file_faults, local_path
+
+
+@dataclass(frozen=True)
+class Written:
+    table: Table
+    # The live files, grouped by the snapshot that added them.
+    commits: list[list[DataFile]]
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [file for commit in self.commits for file in commit]
 
 
 def main() -> None:
-    data_dir, namespace, records = sys.argv[1:]
-    catalog = Catalog.embedded(Path(data_dir))
+    data_dir, name, records, tasks = sys.argv[1:]
+    workload = WORKLOADS[name]
+    client = Catalog.embedded(Path(data_dir)).client
+    tables = [_read(client.load_table(identifier)) for identifier in client.list_tables(NAMESPACE)]
 
-    rows = 0
-    files: list[DataFile] = []
-    faults: list[str] = []
-    for identifier in catalog.client.list_tables(namespace):
-        table = catalog.load(".".join(identifier))
-        rows += table.scan().count()
-        files += live_files(table)
-        faults += file_faults(table)
-
+    faults = [fault for written in tables for fault in _faults(written, workload)]
+    # No workload deletes, so every row of a live file is a row of its table.
+    rows = sum(file.record_count for written in tables for file in written.files)
     if rows != int(records):
-        faults.append(f"the tables in {namespace} have {rows} rows, not {records}")
-    # PyIceberg counts from the manifests, so those are held against the files themselves.
-    for file in files:
-        path = local_path(file.file_path)
-        if path.exists() and (held := _rows_in(path)) != file.record_count:
-            faults.append(f"{path} has {held} rows, not {file.record_count}")
+        faults.append(f"the tables in {NAMESPACE} have {rows} rows, not {records}")
     if faults:
         sys.exit("\n".join(faults))
-
-    size = sum(file.file_size_in_bytes for file in files)
-    print(json.dumps({"files": len(files), "bytes": size}))
+    print(json.dumps(_figures(tables, workload, int(tasks))))
 
 
-def _rows_in(path: Path) -> int:
-    return int(pyarrow.parquet.read_metadata(path).num_rows)
+def _read(table: Table) -> Written:
+    head = table.current_snapshot()
+    commits: dict[int | None, list[DataFile]] = defaultdict(list)
+    for manifest in head.manifests(table.io) if head else []:
+        for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True):
+            commits[entry.snapshot_id].append(entry.data_file)
+    return Written(table, list(commits.values()))
+
+
+def _faults(written: Written, workload: Workload) -> list[str]:
+    # The checks below open the files, so they must all be there.
+    if faults := file_faults(written.table):
+        return faults
+
+    # Rows are counted from the manifests, so those are held against the files themselves.
+    for file in written.files:
+        path = local_path(file.file_path)
+        if (held := pyarrow.parquet.read_metadata(path).num_rows) != file.record_count:
+            faults.append(f"{path} has {held} rows, not {file.record_count}")
+
+    if not written.table.sort_order().is_unsorted:
+        faults += sorting.order_faults(written.table, written.files)
+    elif SORT_BY in workload.connector_config:
+        faults.append(f"{'.'.join(written.table.name())} has no sort order")
+    return faults
+
+
+def _figures(tables: Sequence[Written], workload: Workload, tasks: int) -> Figures:
+    commits = [commit for written in tables for commit in written.commits]
+    files = [file for commit in commits for file in commit]
+    figures: Figures = {
+        "files": len(files),
+        "bytes": sum(file.file_size_in_bytes for file in files),
+        "commits": len(commits) / len(tables),
+        "files_per_commit": len(files) / len(commits),
+    }
+    if workload is SORTED:
+        figures["largest_files_per_commit"] = max(len(commit) for commit in commits)
+    if workload is SKEWED:
+        figures["overlapping_files"] = sum(
+            sorting.overlapping_files(written.table, written.commits) for written in tables
+        )
+        figures["writer_skew"] = max(sorting.writer_skew(commit, tasks) for commit in commits)
+    return figures
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import time
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 from bench.measure import Figures, await_usage, on_two_cores, poll, rss_mib
 from bench.topic import PARTITIONS, Topic
-from bench.workloads import EVENTS, NAMESPACE
+from bench.variants import Variant
 from stack.waiting import PATIENCE_SECONDS
 from stack.worker import Connector, Worker
 
@@ -20,10 +21,17 @@ SETTLE_SECONDS = 5
 AFTER_DRAIN_SECONDS = 10
 OFFSET_POLL_SECONDS = 0.25
 
+# What the worker reports under `buffering` for each table.
+BUFFERING_COUNTERS = ["spills", "spilled_bytes", "merges", "preemptions", "fallbacks"]
+
 
 def run(topic: Topic, folder: Path, tasks: int) -> Figures:
-    idle = _idle(topic, folder / "idle", tasks) if topic.workload is EVENTS else {}
+    idle = _idle(topic, folder / "idle", tasks) if topic.workload.measures_idling else {}
     return _drain(topic, folder / "drain", tasks) | idle
+
+
+def run_variant(variant: Variant, topic: Topic, folder: Path, tasks: int) -> Figures:
+    return run(replace(topic, workload=variant.applied_to(topic.workload)), folder, tasks)
 
 
 def _idle(topic: Topic, folder: Path, tasks: int) -> Figures:
@@ -49,11 +57,12 @@ def _drain(topic: Topic, folder: Path, tasks: int) -> Figures:
     started = time.monotonic()
     with _start_worker(topic, folder) as worker:
         _await_health(worker)
-        _await_drained(topic, worker.create(_fresh_name(), _config(topic, tasks)))
+        connector = worker.create(_fresh_name(), _config(topic, tasks))
+        _await_drained(topic, connector)
         wall_seconds = time.monotonic() - started
 
-        afterwards: Figures = {}
-        if topic.workload is EVENTS:
+        afterwards = _buffering(connector)
+        if topic.workload.measures_idling:
             time.sleep(AFTER_DRAIN_SECONDS)
             afterwards["after_drain_rss_mib"] = rss_mib(worker)
 
@@ -61,9 +70,15 @@ def _drain(topic: Topic, folder: Path, tasks: int) -> Figures:
         os.kill(worker.pid, signal.SIGTERM)
         usage = await_usage(worker)
 
-    audit = [sys.executable, "-m", "bench.audit", str(folder / "data"), NAMESPACE]
-    written: Figures = json.loads(subprocess.check_output([*audit, str(topic.records)]))
+    audit = [sys.executable, "-m", "bench.audit", str(folder / "data"), topic.workload.name]
+    written: Figures = json.loads(subprocess.check_output([*audit, str(topic.records), str(tasks)]))
     return usage.figures(topic.records, wall_seconds) | written | afterwards
+
+
+def _buffering(connector: Connector) -> Figures:
+    """Each counter, summed over the tables."""
+    tables = connector.tables().values()
+    return {name: sum(table["buffering"][name] for table in tables) for name in BUFFERING_COUNTERS}
 
 
 def _start_worker(topic: Topic, folder: Path) -> Worker:

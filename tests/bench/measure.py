@@ -26,6 +26,7 @@ class Usage:
     def figures(self, records: int, wall_seconds: float) -> Figures:
         return {
             "records_per_cpu_second": records / self.cpu_seconds,
+            "cpu_seconds": self.cpu_seconds,
             "peak_rss_mib": self.peak_rss_mib,
             "wall_seconds": wall_seconds,
         }

@@ -2,8 +2,9 @@
 
 from statistics import median
 
-from bench.frazil import AFTER_DRAIN_SECONDS, COMMIT_INTERVAL_MS
+from bench.frazil import AFTER_DRAIN_SECONDS, BUFFERING_COUNTERS, COMMIT_INTERVAL_MS
 from bench.measure import Figures
+from bench.variants import VARIANTS
 from bench.workloads import EVENTS, WORKLOADS
 
 # The figures of each workload and system, as `--json` prints them.
@@ -14,24 +15,33 @@ _SPEED = "records_per_cpu_second"
 # Each figure's key, label and format, in the order shown.
 _ROWS = [
     ("records_per_cpu_second", "records per CPU-second", ",.0f"),
+    ("share_of_frazil", "speed relative to frazil", ".1%"),
     ("share_of_floor", "share of the floor", ".1%"),
     ("share_of_events", "share of events", ".1%"),
     ("peak_rss_mib", "peak RSS, MiB", ".1f"),
+    ("cpu_seconds", "CPU seconds", ".1f"),
     ("wall_seconds", "wall seconds", ".1f"),
     ("files", "files", ",.0f"),
+    ("commits", "commits per table", ",.1f"),
+    ("files_per_commit", "files per commit, mean", ",.1f"),
+    ("largest_files_per_commit", "files per commit, largest", ",.0f"),
+    ("overlapping_files", "pairs of overlapping files", ",.0f"),
+    ("writer_skew", "writer skew, worst commit", ".2f"),
     ("bytes", "bytes", ",.0f"),
+    *((name, name.replace("_", " "), ",.0f") for name in BUFFERING_COUNTERS),
     ("startup_seconds", "seconds until healthy", ".3f"),
     ("idle_rss_mib", "idle RSS, no connector, MiB", ".1f"),
     ("idle_connector_rss_mib", "idle RSS, empty topic, MiB", ".1f"),
     ("after_drain_rss_mib", f"RSS {AFTER_DRAIN_SECONDS} s after the drain, MiB", ".1f"),
 ]
-_LABEL_WIDTH = 34
-_COLUMN_WIDTH = 16
+_LABEL_WIDTH = 30
+_COLUMN_GAP = 2
 
 _NOTES = f"""\
 CPU time (user plus system) and peak RSS cover the whole process, from exec to exit.
 Frazil's wall time ends at the commit that completes the drain, so it is rounded up to a commit
-(one every {COMMIT_INTERVAL_MS // 1000} s). The floor encodes Parquet but writes no file."""
+(one every {COMMIT_INTERVAL_MS // 1000} s). The floor encodes Parquet but writes no file.
+A commit is a snapshot that added files to a table."""
 
 
 def summarise(runs: dict[str, dict[str, list[Figures]]]) -> Results:
@@ -44,6 +54,8 @@ def summarise(runs: dict[str, dict[str, list[Figures]]]) -> Results:
     for workload, systems in results.items():
         if not (frazil := systems.get("frazil")):
             continue
+        for variant in systems.keys() & VARIANTS.keys():
+            systems[variant]["share_of_frazil"] = _share(systems[variant], frazil)
         if "floor" in systems:
             frazil["share_of_floor"] = _share(frazil, systems["floor"])
         if WORKLOADS[workload].is_variant_of_events and "frazil" in events:
@@ -62,6 +74,7 @@ def _share(figures: Figures, yardstick: Figures) -> float:
 def as_line(figures: Figures) -> str:
     return (
         f"{figures['records_per_cpu_second']:,.0f} records per CPU-second, "
+        f"{figures['cpu_seconds']:.1f} CPU seconds, "
         f"{figures['peak_rss_mib']:.0f} MiB, {figures['wall_seconds']:.1f} s"
     )
 
@@ -76,14 +89,17 @@ def as_text(results: Results, records: dict[str, int], runs: int, tasks: int) ->
 
 
 def _table(title: str, systems: dict[str, Figures]) -> str:
-    lines = [_row(title, list(systems))]
+    rows = {title: list(systems)}
     for key, label, style in _ROWS:
+        if key in BUFFERING_COUNTERS and not any(its.get(key) for its in systems.values()):
+            continue
         cells = [format(its[key], style) if key in its else "" for its in systems.values()]
         if any(cells):
-            lines.append(_row(label, cells))
-    return "\n".join(lines)
+            rows[label] = cells
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*rows.values(), strict=True)]
+    return "\n".join(_row(label, cells, widths) for label, cells in rows.items())
 
 
-def _row(label: str, cells: list[str]) -> str:
-    columns = "".join(cell.rjust(_COLUMN_WIDTH) for cell in cells)
+def _row(label: str, cells: list[str], widths: list[int]) -> str:
+    columns = "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
     return (label.ljust(_LABEL_WIDTH) + columns).rstrip()

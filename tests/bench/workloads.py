@@ -6,37 +6,58 @@ from dataclasses import dataclass
 # Every table of every workload is in this namespace.
 NAMESPACE = "bench"
 
+DISTRIBUTION_MODE = "iceberg.tables.default-distribution-mode"
+SORT_BY = "iceberg.tables.default-sort-by"
+
 _ONE_TABLE = {"iceberg.tables": f"{NAMESPACE}.records"}
 _TABLE_PER_TENANT = {"iceberg.tables.name-pattern": f"{NAMESPACE}.{{field:tenant}}"}
 _BY_DAY = {"iceberg.tables.default-partition-by": "day(ts)"}
+_SORTED_BY_USER = {SORT_BY: "user_id"}
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    # Each of these counts makes about 4 GB of Avro.
+    # Most of these counts make about 4 GB of Avro.
     default_records: int
     connector_config: Mapping[str, str]
     worker_arguments: Sequence[str] = ()
     # Whether it carries the data of `events`, so that their speeds can be compared.
     is_variant_of_events: bool = False
+    # Whether a worker's start and idle memory are measured with it.
+    measures_idling: bool = False
 
 
-# This one alone has a floor, and has a worker's start and idle memory measured with it.
-EVENTS = Workload("events", 20_000_000, _ONE_TABLE | _BY_DAY)
+# This one alone has a floor.
+EVENTS = Workload("events", 20_000_000, _ONE_TABLE | _BY_DAY, measures_idling=True)
+
+FANOUT = Workload(
+    "fanout",
+    20_000_000,
+    _TABLE_PER_TENANT | _BY_DAY,
+    worker_arguments=("--memory", "512MiB"),
+    is_variant_of_events=True,
+)
+
+# Its Avro is ten times the memory cap.
+SORTED = Workload(
+    "sorted",
+    12_500_000,
+    _ONE_TABLE | _BY_DAY | _SORTED_BY_USER,
+    worker_arguments=("--memory", "256MiB"),
+    is_variant_of_events=True,
+)
+
+SKEWED = Workload("skewed", 10_000_000, _ONE_TABLE | _SORTED_BY_USER | {DISTRIBUTION_MODE: "range"})
 
 WORKLOADS = {
     workload.name: workload
     for workload in [
         EVENTS,
         Workload("evolving", 20_000_000, _ONE_TABLE | _BY_DAY, is_variant_of_events=True),
-        Workload(
-            "fanout",
-            20_000_000,
-            _TABLE_PER_TENANT | _BY_DAY,
-            worker_arguments=("--memory", "512MiB"),
-            is_variant_of_events=True,
-        ),
+        FANOUT,
+        SORTED,
+        SKEWED,
         Workload("wide", 3_000_000, _ONE_TABLE),
         Workload("nested", 14_000_000, _ONE_TABLE),
     ]

@@ -5,6 +5,8 @@ mod events;
 mod evolving;
 mod fanout;
 mod nested;
+mod skewed;
+mod sorted;
 mod strings;
 mod wide;
 
@@ -21,6 +23,10 @@ pub(crate) enum Workload {
     Evolving,
     /// The same events, each naming one of 200 tables.
     Fanout,
+    /// The same events, shuffled over 1,000 days.
+    Sorted,
+    /// The same events, with users drawn by Zipf's law.
+    Skewed,
     /// Rows of 300 nullable columns, of about 1,300 bytes.
     Wide,
     /// Orders with a list of lines, a map and decimals, of about 285 bytes.
@@ -31,7 +37,7 @@ impl Workload {
     /// The versions of the workload's Avro schema, oldest first.
     pub(crate) fn schemas(self) -> Vec<String> {
         match self {
-            Self::Events => vec![events::schema(events::FIELDS)],
+            Self::Events | Self::Sorted | Self::Skewed => vec![events::schema(events::FIELDS)],
             Self::Evolving => evolving::VERSIONS.into_iter().map(events::schema).collect(),
             Self::Fanout => vec![fanout::schema()],
             Self::Wide => vec![wide::schema()],
@@ -61,6 +67,8 @@ impl Workload {
                 records,
             )),
             Self::Fanout => Box::new(fanout::FanoutGenerator::new(schema_ids[0], seed, records)?),
+            Self::Sorted => Box::new(sorted::ShuffledGenerator::new(schema_ids[0], seed, records)),
+            Self::Skewed => Box::new(skewed::SkewedGenerator::new(schema_ids[0], seed, records)?),
             Self::Wide => Box::new(wide::WideGenerator::new(schema_ids[0], seed, records)),
             Self::Nested => Box::new(nested::OrderGenerator::new(schema_ids[0], seed, records)),
         };
@@ -106,6 +114,8 @@ mod tests {
         check_mean_size(Workload::Events, 217);
         check_mean_size(Workload::Evolving, 217);
         check_mean_size(Workload::Fanout, 222);
+        check_mean_size(Workload::Sorted, 217);
+        check_mean_size(Workload::Skewed, 216);
         check_mean_size(Workload::Wide, 1313);
         check_mean_size(Workload::Nested, 285);
     }

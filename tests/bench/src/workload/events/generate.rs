@@ -10,7 +10,7 @@ use crate::workload::clock::Clock;
 
 const MAX_LATENESS_MICROS: i64 = 5_000_000;
 
-const USERS: u32 = 1_000_000;
+pub(crate) const USERS: u32 = 1_000_000;
 const URLS: u32 = 10_000_000;
 const KINDS: [&str; 5] = ["view", "click", "scroll", "search", "purchase"];
 const COUNTRIES: [&str; 6] = ["US", "DE", "IN", "BR", "JP", "GB"];
@@ -58,6 +58,22 @@ impl EventGenerator {
         }
     }
 
+    /// Like `write_next`, but lets `alter` change the event before it is written.
+    pub(crate) fn write_altered(
+        &mut self,
+        payload: &mut Vec<u8>,
+        alter: impl FnOnce(&mut Event<'_>),
+    ) {
+        let (schema_id, fields) = self.versions[self.written % self.versions.len()];
+        self.written += 1;
+        let mut event = self.draw();
+        alter(&mut event);
+        let mut record = Writer::framed(payload, schema_id);
+        for field in fields {
+            (field.write)(&event, &mut record);
+        }
+    }
+
     fn draw(&mut self) -> Event<'_> {
         let random = &mut self.random;
         let id: u128 = random.random();
@@ -87,13 +103,7 @@ impl EventGenerator {
 
 impl Generator for EventGenerator {
     fn write_next(&mut self, payload: &mut Vec<u8>) {
-        let (schema_id, fields) = self.versions[self.written % self.versions.len()];
-        self.written += 1;
-        let event = self.draw();
-        let mut record = Writer::framed(payload, schema_id);
-        for field in fields {
-            (field.write)(&event, &mut record);
-        }
+        self.write_altered(payload, |_| {});
     }
 }
 

@@ -6,7 +6,7 @@ mod generate;
 
 pub(super) use decode::EventDecoder;
 pub(super) use fields::FIELDS;
-pub(super) use generate::EventGenerator;
+pub(super) use generate::{EventGenerator, USERS};
 
 use crate::workload::record_schema;
 

@@ -1,0 +1,34 @@
+"""Frazil with one setting changed, to be shown beside plain `frazil`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from bench.workloads import DISTRIBUTION_MODE, EVENTS, FANOUT, SORTED, Workload
+
+
+@dataclass(frozen=True)
+class Variant:
+    workloads: Collection[Workload]
+    # These keys are added to the workload's.
+    connector_config: Mapping[str, str] = field(default_factory=dict)
+    # If there are any, they replace the workload's.
+    worker_arguments: Sequence[str] = ()
+
+    def applied_to(self, workload: Workload) -> Workload:
+        return replace(
+            workload,
+            connector_config={**workload.connector_config, **self.connector_config},
+            worker_arguments=self.worker_arguments or workload.worker_arguments,
+            measures_idling=False,
+        )
+
+
+VARIANTS = {
+    # Plain `frazil` is `auto`. These tables have no sort order, so `range` goes by partition value.
+    **{
+        f"frazil-{mode}": Variant([EVENTS, FANOUT], {DISTRIBUTION_MODE: mode})
+        for mode in ["forward", "round-robin", "hash", "range"]
+    },
+    "frazil-unlimited": Variant([SORTED], worker_arguments=("--memory", "8GiB")),
+    "frazil-no-spill": Variant([SORTED], {"iceberg.spill.enabled": "false"}),
+}
