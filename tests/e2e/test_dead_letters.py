@@ -11,7 +11,7 @@ from scenario import NO_TIMED_COMMITS, on_both_catalogs
 from schemas import EVENT_COLUMNS, record
 from stack.producer import framed
 from stack.proxy import ANY_REQUEST
-from stack.tables import read_rows_in_java
+from stack.tables import read_rows_in_java, stored_offsets
 
 CONTEXT = "__connect.errors."
 CONTEXT_HEADERS = {"errors.deadletterqueue.context.headers.enable": "true"}
@@ -187,6 +187,26 @@ def test_a_record_that_two_tables_reject_gets_one_letter_and_reaches_the_third(s
     for name in strict:
         scenario.await_each_once(name, ids=plain)
     assert positions(scenario.await_letters(1)) == [(0, 0)]
+
+
+def test_a_listed_table_that_rejects_every_new_record_keeps_up_with_the_offsets(scenario):
+    def offsets_of_strict():
+        return stored_offsets(scenario.catalog.load(strict).current_snapshot(), scenario.name)
+
+    strict = f"{scenario.namespace}.strict"
+    columns = Schema(*EVENT_COLUMNS.fields, NestedField(3, "tag", IntegerType()))
+    scenario.catalog.create_table(strict, columns)
+    scenario.create_topic()
+    plain = scenario.produce(2)
+    scenario.start({"iceberg.tables": f"{scenario.table_name},{strict}"} | scenario.tolerant())
+    scenario.await_each_once(strict)
+
+    scenario.produce(3, tagged=True)
+
+    scenario.await_each_once()
+    scenario.wait_for("the offsets", lambda: offsets_of_strict() == {(scenario.topic, 0): 5})
+    assert scenario.ids(strict) == plain
+    assert positions(scenario.await_letters(3)) == [(0, 2), (0, 3), (0, 4)]
 
 
 @pytest.mark.parametrize("service", ["registry", "catalog"])

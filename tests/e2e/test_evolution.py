@@ -8,7 +8,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
 from scenario import NO_TIMED_COMMITS, on_both_catalogs
-from schemas import array, decimal, described, map_of, optional, record
+from schemas import array, decimal, described, logical, map_of, optional, record
 from stack.tables import live_files, read_rows_in_java
 
 NEW_COLUMN = {"iceberg.tables.on-incompatible-change": "new-column"}
@@ -22,6 +22,16 @@ def ingest(scenario, steps, config=None):
     scenario.create_topic()
     scenario.start(config)
     return scenario.send_in_turn(*steps)
+
+
+def ingest_branches(scenario, steps):
+    """Sends each `x` in turn. The name of its branch may come with it, in a tuple."""
+    scenario.create_topic()
+    scenario.start()
+    for number, (schema, value) in enumerate(steps):
+        payload = scenario.payload(schema, {"id": number, "x": value})
+        scenario.producer.send_raw(scenario.topic, [payload])
+        scenario.await_table(number + 1)
 
 
 def types(table):
@@ -174,6 +184,58 @@ def test_an_optional_field_that_grows_into_a_union_keeps_its_column(scenario):
     assert [row["x_long"] for row in rows] == [None, 7, None, None]
 
 
+def test_a_record_keeps_its_column_when_a_lookalike_joins_the_union_ahead_of_it(scenario):
+    card, bank = record("Card", id="long"), record("Bank", id="long")
+    old = record("R", id="long", x=["null", card])
+    new = record("R", id="long", x=["null", bank, card])
+    steps = [(old, "Card"), (new, "Bank"), (new, "Card"), (old, "Card")]
+
+    ingest_branches(scenario, [(s, (name, {"id": 10 + n})) for n, (s, name) in enumerate(steps)])
+
+    rows = scenario.await_rows(4)
+    assert [row["x"] for row in rows] == [{"id": 10}, None, {"id": 12}, {"id": 13}]
+    assert [row["x_Bank"] for row in rows] == [None, {"id": 11}, None, None]
+
+
+def test_strings_keep_their_column_when_an_enum_joins_the_union_ahead_of_them(scenario):
+    grade = {"type": "enum", "name": "Grade", "symbols": ["LOW", "HIGH"]}
+    new = record("R", id="long", x=["null", grade, "string"])
+
+    ingest_branches(scenario, [(ONE_BRANCH, "a"), (new, ("Grade", "LOW")), (new, ("string", "b"))])
+
+    rows = scenario.await_rows(3)
+    assert [(row["x"], row["x_Grade"]) for row in rows] == [("a", None), (None, "LOW"), ("b", None)]
+
+
+def test_a_list_whose_items_grow_into_a_union_goes_to_a_sibling_unasked(scenario):
+    old = record("R", id="long", x=array("string"))
+    new = record("R", id="long", x=array(["string", "long"]))
+
+    ingest_branches(scenario, [(old, ["a"]), (new, ["b", 7]), (old, ["c"])])
+
+    rows = read_rows_in_java(scenario.catalog, scenario.table_name)
+    items = [{"string": "b", "long": None}, {"string": None, "long": 7}]
+    assert sorted(rows, key=lambda row: row["id"]) == [
+        {"id": 0, "x": ["a"], "x_list_struct": None},
+        {"id": 1, "x": None, "x_list_struct": items},
+        {"id": 2, "x": ["c"], "x_list_struct": None},
+    ]
+
+
+def test_an_old_writers_int_goes_into_the_unions_long_member(scenario):
+    old = record("R", id="long", x=["null", "int"])
+    new = record("R", id="long", x=["null", "long", "string"])
+    scenario.register(old, new)
+
+    ingest_branches(scenario, [(new, "a"), (old, 7), (old, None)])
+
+    assert scenario.await_rows(3) == [
+        {"id": 0, "x": {"long": None, "string": "a"}},
+        {"id": 1, "x": {"long": 7, "string": None}},
+        {"id": 2, "x": None},
+    ]
+
+
 def test_an_old_writers_plain_value_goes_into_the_unions_member(scenario):
     scenario.register(ONE_BRANCH, TWO_BRANCHES)
     steps = [(TWO_BRANCHES, 7), (ONE_BRANCH, "a"), (ONE_BRANCH, None)]
@@ -223,6 +285,21 @@ def test_an_incompatible_type_is_rejected_with_the_column_and_both_types(scenari
         assert {column, columns[column], kind} <= set(words), letter["reason"]
     assert scenario.send_in_turn((original, row | {"id": 1})) == [row, row | {"id": 1}]
     assert len(scenario.table().schemas()) == 1
+
+
+def test_a_new_field_with_a_partition_fields_name_is_rejected_and_the_table_goes_on(scenario):
+    columns = {"id": "long", "at": logical("long", "timestamp-micros")}
+    plain, clashing = record("R", **columns), record("R", **columns, at_day=optional("string"))
+    daily = {"iceberg.tables.default-partition-by": "day(at)"}
+    ingest(scenario, [(plain, {"id": 0, "at": 0})], daily | scenario.tolerant())
+
+    scenario.producer.send(scenario.topic, clashing, [{"id": 1, "at": 0, "at_day": "Thursday"}])
+
+    (letter,) = scenario.await_letters(1)
+    assert letter["offset"] == 1
+    assert "at_day" in letter["reason"]
+    assert [row["id"] for row in scenario.send_in_turn((plain, {"id": 2, "at": 0}))] == [0, 2]
+    assert scenario.table().schema().column_names == ["id", "at"]
 
 
 def test_an_incompatible_type_goes_to_a_sibling_column_on_request(scenario):

@@ -162,6 +162,41 @@ def test_a_dropped_table_stops_the_connector_until_it_is_retired(scenario):
     assert dropped not in connector.tables()
 
 
+def test_the_connector_goes_on_when_its_only_table_is_retired(scenario):
+    only = f"{scenario.namespace}.old_sale"
+    scenario.create_topic()
+    scenario.produce_orders("old_sale")
+    connector = scenario.start(scenario.by_kind())
+    scenario.await_orders("old_sale")
+    scenario.wait_for("the group's offset", lambda: scenario.floor() == {0: 1})
+
+    connector.reconfigure(scenario.config(scenario.by_kind() | {"iceberg.tables.retired": only}))
+    scenario.produce_orders("sale")
+
+    scenario.await_orders("sale", "old_sale")
+    connector.await_healthy()
+    assert only not in connector.tables()
+
+
+def test_a_record_type_without_the_default_partition_column_is_rejected_alone(scenario):
+    sale, ping = record("Sale", id="long", region="string"), record("Ping", id="long")
+    sales = [{"id": number, "region": "eu"} for number in (0, 2)]
+    scenario.create_topic()
+    for schema, value in [(sale, sales[0]), (ping, {"id": 1}), (sale, sales[1])]:
+        scenario.producer.send(scenario.topic, schema, [value])
+    by_type = by_pattern(f"{scenario.namespace}.{{record}}")
+    by_region = {"iceberg.tables.default-partition-by": "region"}
+
+    connector = scenario.start(by_type | by_region | scenario.tolerant())
+
+    assert scenario.await_rows(2, f"{scenario.namespace}.Sale") == sales
+    (letter,) = scenario.await_letters(1)
+    assert letter["offset"] == 1
+    assert "region" in letter["reason"]
+    assert table_names(scenario) == {"Sale", "dead_letters"}
+    connector.await_healthy()
+
+
 @on_both_catalogs
 def test_options_by_pattern_reach_tables_that_were_not_known_in_advance(scenario):
     prefix = f"iceberg.table.{scenario.namespace}.eu_*"

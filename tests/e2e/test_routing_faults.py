@@ -141,3 +141,36 @@ def test_the_other_tables_go_on_while_one_has_an_outage(scenario, sick, refused,
     prove_recovery(scenario, [sick, "sale", "swap"])
     connector.await_healthy()
     await_floor_at_the_end(scenario)
+
+
+def test_a_table_with_an_unusable_write_property_waits_alone_even_after_a_restart(scenario):
+    def set_codec(codec):
+        properties = {"write.parquet.compression-codec": codec}
+        scenario.catalog.load(name).transaction().set_properties(properties).commit_transaction()
+
+    def is_named():
+        # The property is noticed in a commit round, and matters once the table has rows to take.
+        prove_recovery(scenario, ["sale"])
+        scenario.produce_orders("refund")
+        return any(name in why for why in connector.status()["connector"].get("waiting_for", []))
+
+    name = f"{scenario.namespace}.refund"
+    connector = ingest(scenario)
+    set_codec("nope")
+
+    scenario.wait_for("the status to name the table", is_named)
+    prove_recovery(scenario, ["sale", "swap"])
+    stored = scenario.ids(name)
+
+    connector.worker.kill()
+    connector = scenario.restart()
+    scenario.produce_orders("refund")
+    prove_recovery(scenario, ["sale", "swap"])
+    assert connector.await_waiting_for(name)["connector"]["state"] == "RUNNING"
+    assert "nope" in connector.tables()[name]["last_error"]["message"]
+    assert scenario.ids(name) == stored
+
+    set_codec("zstd")
+    prove_recovery(scenario)
+    connector.await_healthy()
+    await_floor_at_the_end(scenario)
