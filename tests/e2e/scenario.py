@@ -27,7 +27,7 @@ from stack.producer import AvroProducer, AvroSchema, framed
 from stack.proxy import Proxy
 from stack.registry import Registry
 from stack.tables import Row, file_faults, history, live_files, read_rows, stored_offsets
-from stack.waiting import wait_for
+from stack.waiting import PATIENCE_SECONDS, wait_for
 from stack.worker import Connector, Worker
 
 # An interval that no test outlasts, so that the test decides when a commit happens.
@@ -81,6 +81,7 @@ class Scenario:
         self.expected_ids: set[int] = set()
         self.ids_by_kind: dict[str | None, list[int]] = {}
         self._ids = itertools.count()
+        self._end_markers = 0
 
     # Services and workers
 
@@ -252,6 +253,27 @@ class Scenario:
             self.send_until_seen(EVENT, [event(*self.expect(1))], partition)
         return read
 
+    def await_end(self, connector: Connector) -> None:
+        """Waits until the connector has read the whole topic, and adds no row to find that out.
+
+        It goes by the count of skipped tombstones, so the connector must have read the topic from
+        the start since it last started.
+        """
+        for partition in self.partitions:
+            self.producer.send_raw(self.topic, [None], partition, key=b"end")
+        self._end_markers += len(self.partitions)
+
+        def tombstones() -> int:
+            return connector.status()["connector"].get("skipped", {}).get("tombstones", 0)
+
+        self.wait_for("the topic to be read", lambda: tombstones() >= self._end_markers)
+
+    def commit_to_the_end(self, connector: Connector) -> Table:
+        """As `await_end`, and then makes one commit of everything."""
+        self.await_end(connector)
+        connector.commit()
+        return self.table()
+
     def floor(self) -> dict[int, int]:
         commits = self.kafka.group_offsets(self.group, self.topic)
         return {partition: commit.offset for partition, commit in commits.items()}
@@ -343,7 +365,12 @@ class Scenario:
         self.produce(2 * len(self.partitions))
         return self.await_each_once(name)
 
-    def wait_for(self, what: str | Callable[[], str], probe: Callable[[], Any]) -> Any:
+    def wait_for(
+        self,
+        what: str | Callable[[], str],
+        probe: Callable[[], Any],
+        timeout: float = PATIENCE_SECONDS,
+    ) -> Any:
         """As `stack.waiting.wait_for`, but gives up once the connector or all workers are dead."""
         attempts = itertools.count(1)
 
@@ -353,7 +380,7 @@ class Scenario:
                 self._require_hope()
             return result
 
-        return wait_for(what, watched)
+        return wait_for(what, watched, timeout)
 
     def _require_hope(self) -> None:
         alive = [worker for worker in self.workers if worker.exit_code is None]

@@ -38,6 +38,8 @@ IN_A_SPEC_CHANGE = ["spec.before-commit", "spec.after-commit"]
 FOR_THE_DEAD_LETTER_TOPIC = ["dead-letters.before-flush", "dead-letters.after-flush"]
 # A REST catalog writes the metadata file itself.
 IN_THE_SQL_CATALOG = ["metadata-file.before-write", "metadata-file.after-write"]
+# These need a backlog beyond the memory budget, so `test_spill.py` has their tests.
+WHILE_SPILLING = ["spill.write", "spill.before-merge", "spill.mid-merge"]
 
 TWO_TASKS = {"tasks.max": "2"}
 
@@ -80,6 +82,7 @@ def test_every_failpoint_in_the_sources_is_exercised():
         *IN_A_SPEC_CHANGE,
         *FOR_THE_DEAD_LETTER_TOPIC,
         *IN_THE_SQL_CATALOG,
+        *WHILE_SPILLING,
     }
 
 

@@ -54,6 +54,8 @@ def test_a_new_spec_sort_order_and_codec_are_picked_up_by_the_next_commit(scenar
     assert {file.partition[0] for file in files} == {20, 30}
     for file in files:
         assert file.spec_id == altered.spec().spec_id
+        assert file.sort_order_id == altered.sort_order().order_id
+        assert ids_in(file) == sorted(ids_in(file), reverse=True)
         footer = pq.read_metadata(local_path(file.file_path))
         assert footer.row_group(0).column(0).compression == "GZIP"
     assert table.sort_order() == altered.sort_order()

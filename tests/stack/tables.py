@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 import pyarrow.parquet as pq
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, ManifestEntryStatus
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot, ancestors_of
 
@@ -74,6 +74,18 @@ def live_files(table: Table, branch: str = "main") -> list[DataFile]:
     ]
 
 
+def added_files(table: Table, snapshot: Snapshot | None = None) -> list[DataFile]:
+    """The files that one snapshot added, by default the current one."""
+    snapshot = snapshot or history(table)[-1]
+    return [
+        entry.data_file
+        for manifest in snapshot.manifests(table.io)
+        if manifest.added_snapshot_id == snapshot.snapshot_id
+        for entry in manifest.fetch_manifest_entry(table.io)
+        if entry.status == ManifestEntryStatus.ADDED
+    ]
+
+
 def local_path(location: str) -> Path:
     return Path(location.removeprefix("file:").removeprefix("//"))
 
@@ -82,6 +94,22 @@ def ids_in(file: DataFile) -> list[int]:
     """The `id` column of one data file."""
     ids: list[int] = pq.ParquetFile(local_path(file.file_path)).read(["id"])["id"].to_pylist()
     return ids
+
+
+def rows_in(file: DataFile, *columns: str) -> list[Row]:
+    """The rows of one data file in the order that PyArrow finds them, whole or just `columns`."""
+    parquet = pq.ParquetFile(local_path(file.file_path))
+    rows: list[Row] = parquet.read(list(columns) or None).to_pylist()
+    return rows
+
+
+def sort_order_of(table: Table) -> list[str]:
+    """Each field of the sort order, in the form "identity(id) asc nulls-first"."""
+    column = table.schema().find_column_name
+    return [
+        f"{f.transform}({column(f.source_id)}) {f.direction.value} {f.null_order.value}"
+        for f in table.sort_order().fields
+    ]
 
 
 def spec_of(table: Table) -> list[tuple[str, str | None]]:
