@@ -30,7 +30,7 @@ const OVERRIDE: Key = Key::new(
     "A consumer property, under its librdkafka or Java name. Frazil's defaults differ from \
      librdkafka's in these: `group.id` is `connect-<name>`, `partition.assignment.strategy` is \
      `cooperative-sticky`, `session.timeout.ms` is 10000, `check.crcs` is true, and the fetch \
-     queues are smaller. `isolation.level` is `read_committed`.",
+     queues are sized from `--memory`. `isolation.level` is `read_committed`.",
 );
 pub(crate) const KEYS: &[Key] = &[
     TOPICS,
@@ -140,6 +140,7 @@ impl KafkaConfig {
         let mut config = self.consumer();
         // It reads nothing, and asks for the log's true end, whatever transactions are open.
         config.set("isolation.level", "read_uncommitted");
+        config.remove("fetch.max.bytes");
         config
     }
 
@@ -149,8 +150,22 @@ impl KafkaConfig {
         config
     }
 
-    pub(crate) fn reader(&self) -> ClientConfig {
+    /// Sizes that the operator has not set are chosen so that the queues fit into `memory`.
+    pub(crate) fn reader(&self, memory: usize) -> ClientConfig {
         let mut config = self.consumer();
+        // A fetch grows about eightfold as it is unpacked into messages, and comes on top of a
+        // full queue. librdkafka wants no size of a message above that of a fetch.
+        let own = |name: &str| self.properties.get(name).and_then(|size| size.parse().ok());
+        let fetch = own("fetch.max.bytes")
+            .unwrap_or((memory / 16).max(own("message.max.bytes").unwrap_or(0)));
+        for (name, size) in [
+            ("fetch.max.bytes", fetch),
+            ("message.max.bytes", fetch.clamp(1000, 1_000_000)),
+            ("queued.max.messages.kbytes", memory / 4 / 1024),
+            ("queued.min.messages", memory / 2048),
+        ] {
+            config.set(name, own(name).unwrap_or(size).to_string());
+        }
         // Any other reset would skip or repeat records silently.
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
         config
@@ -216,11 +231,8 @@ fn add_defaults(properties: &mut BTreeMap<String, String>, connector: &str) {
     default("enable.metrics.push", "false");
     default("reconnect.backoff.max.ms", "2000");
     default("topic.metadata.refresh.interval.ms", "15000");
-    // Small queues keep memory low and messages in the CPU's cache. They empty quickly, so the
-    // fetcher must not rest for librdkafka's usual second when it finds one full.
-    default("fetch.max.bytes", "2097152");
-    default("queued.max.messages.kbytes", "8192");
-    default("queued.min.messages", "15000");
+    // Our queues are small, which also keeps messages in the CPU's cache. They empty quickly, so
+    // the fetcher must not rest for librdkafka's usual second when it finds one full.
     default("fetch.queue.backoff.ms", "5");
     if is_classic {
         default("partition.assignment.strategy", "cooperative-sticky");
@@ -255,8 +267,8 @@ mod tests {
         ])
         .unwrap();
         assert!(config.start_at_latest);
-        assert_eq!(config.reader().get("fetch.wait.max.ms"), Some("20"));
-        assert_eq!(config.reader().get("auto.offset.reset"), Some("error"));
+        assert_eq!(config.reader(32 << 20).get("fetch.wait.max.ms"), Some("20"));
+        assert_eq!(config.reader(32 << 20).get("auto.offset.reset"), Some("error"));
     }
 
     #[test]

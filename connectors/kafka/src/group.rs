@@ -189,8 +189,8 @@ impl Membership for Group {
         })
     }
 
-    fn reader(&self, from: &Offsets) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(KafkaReader::open(&self.config, from)?))
+    fn reader(&self, from: &Offsets, memory: usize) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(KafkaReader::open(&self.config, from, memory)?))
     }
 
     async fn leave(&self) {

@@ -15,7 +15,6 @@ use crate::native::batch::{BatchConsumer, Message};
 
 /// A fetch is walked several times, so it should fit the CPU's cache.
 const MAX_RECORDS: usize = 1024;
-const MAX_BYTES: usize = 4 << 20;
 /// How long an error shows in the status. One that lasts is left to the host's watchdog.
 const TROUBLE_LASTS: Duration = Duration::from_secs(5);
 
@@ -23,20 +22,21 @@ pub(crate) struct KafkaReader {
     consumer: BatchConsumer<Observer>,
     /// By topic and partition, the lowest offset that has not been delivered.
     next: BTreeMap<Arc<str>, BTreeMap<i32, i64>>,
+    max_bytes: usize,
     trouble: Option<(Instant, Error)>,
 }
 
 impl KafkaReader {
-    pub(crate) fn open(config: &KafkaConfig, from: &Offsets) -> Result<Self> {
+    pub(crate) fn open(config: &KafkaConfig, from: &Offsets, memory: usize) -> Result<Self> {
         let list = partition_list(from.iter().map(|(p, &offset)| (p, Offset::Offset(offset))))?;
-        let consumer = client::consumer(&config.reader(), Observer::default())?;
+        let consumer = client::consumer(&config.reader(memory), Observer::default())?;
         let consumer = BatchConsumer::assign(consumer, &list)
             .map_err(|error| Error::fatal(format!("cannot assign partitions: {error}")))?;
         let mut next = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (partition, &offset) in from {
             next.entry(partition.topic.clone()).or_default().insert(partition.index, offset);
         }
-        Ok(Self { consumer, next, trouble: None })
+        Ok(Self { consumer, next, max_bytes: memory / 8, trouble: None })
     }
 
     /// Serves logs and connection errors. The member's thread reports outages in the status.
@@ -57,7 +57,7 @@ impl KafkaReader {
 impl Reader for KafkaReader {
     fn poll(&mut self, timeout: Duration) -> Result<Fetch<'_>> {
         self.serve_events()?;
-        let messages = self.consumer.fetch(timeout, MAX_RECORDS, MAX_BYTES);
+        let messages = self.consumer.fetch(timeout, MAX_RECORDS, self.max_bytes);
         let mut fetch = Fetch::default();
         let mut builders = BTreeMap::new();
 

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::Result;
+use crate::{DiskBudget, MemoryBudget, Result};
 
 /// A connector's surroundings. Cloning is cheap.
 #[derive(Clone)]
@@ -18,11 +17,12 @@ pub struct Context {
     data_dir: PathBuf,
     state: Arc<dyn StateStore>,
     memory: MemoryBudget,
+    disk: DiskBudget,
     runtime: Handle,
 }
 
 impl Context {
-    /// Makes the context of a connector.
+    /// Makes the context of a connector, with no scratch disk.
     pub fn new(
         connector: &str,
         data_dir: &Path,
@@ -30,7 +30,21 @@ impl Context {
         memory: MemoryBudget,
         runtime: Handle,
     ) -> Self {
-        Self { connector: connector.into(), data_dir: data_dir.into(), state, memory, runtime }
+        let disk = DiskBudget::new(data_dir, Some(0));
+        Self {
+            connector: connector.into(),
+            data_dir: data_dir.into(),
+            state,
+            memory,
+            disk,
+            runtime,
+        }
+    }
+
+    /// Gives the connector a scratch disk.
+    #[must_use]
+    pub fn with_disk(self, disk: DiskBudget) -> Self {
+        Self { disk, ..self }
     }
 
     /// The connector's name.
@@ -51,6 +65,11 @@ impl Context {
     /// The budget that all the worker's buffers share.
     pub fn memory(&self) -> &MemoryBudget {
         &self.memory
+    }
+
+    /// The scratch disk that all the worker's connectors share.
+    pub fn disk(&self) -> &DiskBudget {
+        &self.disk
     }
 
     /// Waits for I/O on a task's thread. Async code must await instead.
@@ -82,78 +101,5 @@ impl StateStore for MemoryState {
     async fn save(&self, key: &str, value: String) -> Result<()> {
         self.0.lock().await.insert(key.into(), value);
         Ok(())
-    }
-}
-
-/// The bytes that a worker's writers may buffer between them. Clones share one total.
-#[derive(Clone, Debug)]
-pub struct MemoryBudget(Arc<Totals>);
-
-#[derive(Debug)]
-struct Totals {
-    limit: usize,
-    used: AtomicUsize,
-    accounts: AtomicUsize,
-}
-
-impl MemoryBudget {
-    /// Makes a budget of `limit` bytes.
-    pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Totals { limit, used: 0.into(), accounts: 0.into() }))
-    }
-
-    /// The size of the budget in bytes.
-    pub fn limit(&self) -> usize {
-        self.0.limit
-    }
-
-    /// Opens the account of one holder of buffers.
-    pub fn account(&self) -> MemoryAccount {
-        self.0.accounts.fetch_add(1, Relaxed);
-        MemoryAccount { totals: self.0.clone(), held: 0 }
-    }
-}
-
-/// One holder's part of a [`MemoryBudget`]. Dropping it returns the bytes.
-#[derive(Debug)]
-pub struct MemoryAccount {
-    totals: Arc<Totals>,
-    held: usize,
-}
-
-impl MemoryAccount {
-    /// Reports the bytes held now, and returns how many of them the holder should free.
-    ///
-    /// Only those who hold more than an equal share are asked to.
-    pub fn report(&mut self, held: usize) -> usize {
-        let Totals { limit, used, accounts } = &*self.totals;
-        used.fetch_add(held, Relaxed);
-        let used = used.fetch_sub(self.held, Relaxed) - self.held;
-        self.held = held;
-        let share = limit / accounts.load(Relaxed);
-        used.saturating_sub(*limit).min(held.saturating_sub(share))
-    }
-}
-
-impl Drop for MemoryAccount {
-    fn drop(&mut self) {
-        self.totals.used.fetch_sub(self.held, Relaxed);
-        self.totals.accounts.fetch_sub(1, Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_holder_above_its_share_must_free_memory() {
-        let budget = MemoryBudget::new(100);
-        let (mut large, mut small) = (budget.account(), budget.account());
-        assert_eq!(large.report(90), 0);
-        assert_eq!(small.report(30), 0);
-        assert_eq!(large.report(90), 20);
-        drop(small);
-        assert_eq!(large.report(90), 0);
     }
 }

@@ -4,6 +4,8 @@
 //!
 //! ```text
 //! Reader -> Records -> Converter -> Batch -> Transform ... -> SinkWriter
+//!                                                             |
+//!                          another task's SinkWriter <- Exchange
 //! ```
 //!
 //! The sink owns the offsets. It stores them with the data in [`SinkSession::commit`], and tells
@@ -16,7 +18,10 @@ mod config;
 mod context;
 mod convert;
 mod dead_letter;
+mod disk;
 mod error;
+mod exchange;
+mod memory;
 pub mod metadata;
 mod offsets;
 mod plugin;
@@ -28,10 +33,13 @@ mod source;
 pub use async_trait::async_trait;
 pub use batch::Batch;
 pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};
-pub use context::{Context, MemoryAccount, MemoryBudget, MemoryState, StateStore};
+pub use context::{Context, MemoryState, StateStore};
 pub use convert::{Converted, Converter, PerTask, Rejects, Transform};
 pub use dead_letter::{DeadLetter, DeadLetterQueue, Stage};
+pub use disk::DiskBudget;
 pub use error::{Error, ErrorKind, Result};
+pub use exchange::{Exchange, Parcel};
+pub use memory::{Charge, MemoryAccount, MemoryBudget};
 pub use offsets::{Offsets, Partition, TopicIds};
 pub use plugin::{ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin, TransformPlugin};
 pub use records::{Origins, Part, Record, Records, RecordsBuilder};

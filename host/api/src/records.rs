@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::Partition;
+use crate::{Exchange, Partition};
 
 /// The half of a record that a converter reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,7 @@ pub struct Origins {
     partitions: Vec<i32>,
     offsets: Vec<i64>,
     timestamps: Vec<Option<i64>>,
+    key_hashes: Vec<u64>,
     /// In the order of their records.
     headers: Vec<Header>,
     header_bytes: Vec<u8>,
@@ -83,6 +84,11 @@ impl Origins {
     /// The partition of one record.
     pub fn partition(&self, index: usize) -> Partition {
         Partition::new(self.topic.clone(), self.partitions[index])
+    }
+
+    /// A hash of one record's key, or of its partition if it has no key.
+    pub fn key_hash(&self, index: usize) -> u64 {
+        self.key_hashes[index]
     }
 
     /// The names and values of one record's headers, in order.
@@ -151,6 +157,7 @@ impl<'a> RecordsBuilder<'a> {
             partitions: Vec::with_capacity(capacity),
             offsets: Vec::with_capacity(capacity),
             timestamps: Vec::with_capacity(capacity),
+            key_hashes: Vec::with_capacity(capacity),
             ..Origins::default()
         };
         Self { origins, keys: Vec::with_capacity(capacity), values: Vec::with_capacity(capacity) }
@@ -174,6 +181,7 @@ impl<'a> RecordsBuilder<'a> {
         self.origins.partitions.push(record.partition);
         self.origins.offsets.push(record.offset);
         self.origins.timestamps.push(record.timestamp);
+        self.origins.key_hashes.push(record.key.map_or(record.partition as u64, Exchange::hash));
         self.keys.push(record.key);
         self.values.push(record.value);
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Batch, DeadLetter, Error, Offsets, Partition, Rejects, Result, TopicIds};
+use crate::{
+    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, TopicIds,
+};
 
 /// A connector's destination.
 ///
@@ -17,14 +19,19 @@ use crate::{Batch, DeadLetter, Error, Offsets, Partition, Rejects, Result, Topic
 ///    know yet that they lost a partition may still try to commit.
 /// 2. It asks the session for its [progress](SinkSession::progress), decides where to read, and
 ///    makes one [writer](SinkSession::writer) for each task.
-/// 3. Each *round*, it [flushes](SinkWriter::flush) every writer and then
-///    [commits](SinkSession::commit). Writers go on with the next round meanwhile, but no flush
-///    overlaps a commit.
+/// 3. Each *round*, it stops reading and has every writer [hand over](SinkWriter::hand_over). When
+///    all have, it [flushes](SinkWriter::flush) them and then [commits](SinkSession::commit).
+///    Writers go on with the next round meanwhile, but no flush overlaps a commit.
 /// 4. To discard what is uncommitted, it drops the writers and the session.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// The time between two commits.
     fn commit_interval(&self) -> Duration;
+
+    /// The writers that it needs even on a worker with fewer partitions, up to `tasks.max`.
+    fn min_writers(&self) -> usize {
+        1
+    }
 
     /// Loads the stored offsets of the claimed partitions.
     ///
@@ -80,8 +87,8 @@ pub trait SinkSession: Send + Sync {
         None
     }
 
-    /// Makes the writer of one task.
-    fn writer(&self) -> Box<dyn SinkWriter>;
+    /// Makes the writer of one task. One that ignores the exchange is chained to its task.
+    fn writer(&self, exchange: Exchange) -> Box<dyn SinkWriter>;
 
     /// Publishes all that was flushed, atomically with the offsets: the records of each partition
     /// from `read.start` up to, and not including, `read.end`. The start is the same all session.
@@ -112,6 +119,28 @@ pub trait SinkWriter: Send {
     /// After an error the host discards the round.
     fn keep_dead_letters(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
         let _ = letters;
+        Ok(())
+    }
+
+    /// Takes rows that a writer has sent through the [`Exchange`]. It must send none on.
+    ///
+    /// After an error the host discards the round.
+    fn receive(&mut self, parcel: Parcel) -> Result<()> {
+        let _ = parcel;
+        Err(Error::fatal("the sink sends parcels but takes none, which is a bug"))
+    }
+
+    /// Frees memory if the budget asks for that. The host calls it often, also while no rows come.
+    ///
+    /// After an error the host discards the round.
+    fn relieve(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Sends the last parcels of this round.
+    ///
+    /// After an error the host discards the round.
+    fn hand_over(&mut self) -> Result<()> {
         Ok(())
     }
 

@@ -46,8 +46,9 @@ pub trait Membership: Send + Sync {
     /// Saves bookmarks durably.
     async fn save_bookmarks(&self, bookmarks: &BTreeMap<Partition, Bookmark>) -> Result<()>;
 
-    /// Opens a reader of fixed partitions. To move or rewind, the host opens another.
-    fn reader(&self, from: &Offsets) -> Result<Box<dyn Reader>>;
+    /// Opens a reader of fixed partitions, whose queues are to stay within `memory` bytes. To move
+    /// or rewind, the host opens another.
+    fn reader(&self, from: &Offsets, memory: usize) -> Result<Box<dyn Reader>>;
 
     /// Gives the place up, and returns once the other workers can take over.
     async fn leave(&self);

@@ -39,10 +39,18 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "FRAZIL_DATA_DIR", value_name = "FOLDER", default_value = "frazil-data")]
     pub data_dir: PathBuf,
 
-    /// The memory to plan for, such as 512MiB; writers buffer up to half of it [default: 1GiB, or
-    /// three quarters of a container's limit]
+    /// The cap on the whole process's memory, such as 512MiB [default: 1GiB, or three quarters of a
+    /// container's limit]
     #[arg(long, env = "FRAZIL_MEMORY", value_name = "SIZE", value_parser = memory_size)]
     pub memory: Option<usize>,
+
+    /// The folder for rows that do not fit into memory [default: spill in the data folder]
+    #[arg(long, env = "FRAZIL_SPILL_DIR", value_name = "FOLDER")]
+    pub spill_dir: Option<PathBuf>,
+
+    /// The cap on the files in that folder, such as 20GiB [default: leave a fifth of the volume free]
+    #[arg(long, env = "FRAZIL_DISK", value_name = "SIZE", value_parser = size)]
+    pub disk: Option<u64>,
 
     /// How long connectors get for their last commit after SIGTERM
     #[arg(long, env = "FRAZIL_SHUTDOWN_TIMEOUT_MS", value_name = "MS", default_value_t = 25_000)]
@@ -65,22 +73,27 @@ pub(crate) struct DemoArgs {
 }
 
 fn memory_size(text: &str) -> Result<usize, String> {
+    let bytes = usize::try_from(size(text)?).ok().filter(|&bytes| bytes >= MIN_MEMORY);
+    bytes.ok_or_else(|| format!("must be at least {}MiB", MIN_MEMORY >> 20))
+}
+
+fn size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit: Option<u64> = match unit.trim().to_lowercase().as_str() {
         "" | "b" => Some(1),
         "k" | "ki" | "kib" => Some(1 << 10),
         "m" | "mi" | "mib" => Some(1 << 20),
         "g" | "gi" | "gib" => Some(1 << 30),
+        "t" | "ti" | "tib" => Some(1 << 40),
+        "kb" => Some(1000),
         "mb" => Some(1_000_000),
         "gb" => Some(1_000_000_000),
+        "tb" => Some(1_000_000_000_000),
         _ => None,
     };
-    let number = number.trim().parse::<f64>().ok();
-    match number.zip(unit).map(|(number, unit)| (number * unit as f64) as usize) {
-        Some(bytes) if bytes >= MIN_MEMORY => Ok(bytes),
-        Some(_) => Err(format!("must be at least {}MiB", MIN_MEMORY >> 20)),
-        None => Err("must be a size such as 512MiB or 2GiB".into()),
-    }
+    let number = number.trim().parse::<f64>().ok().filter(|&number| number >= 0.0);
+    let bytes = number.zip(unit).map(|(number, unit)| (number * unit as f64) as u64);
+    bytes.ok_or_else(|| "must be a size such as 512MiB or 2GiB".into())
 }
 
 #[cfg(test)]

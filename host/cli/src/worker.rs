@@ -23,7 +23,13 @@ pub(crate) async fn run(args: RunArgs, plugins: Plugins) -> Result<(), Failure> 
     defaults.extend(args.bootstrap_servers.map(|brokers| (BOOTSTRAP_SERVERS.to_owned(), brokers)));
     defaults.entry(BOOTSTRAP_SERVERS.into()).or_insert_with(|| "localhost:9092".into());
     let memory = args.memory.or_else(container_share).unwrap_or(DEFAULT_MEMORY);
-    let options = WorkerOptions { data_dir: args.data_dir, buffer_bytes: memory / 2, defaults };
+    let options = WorkerOptions {
+        data_dir: args.data_dir,
+        memory,
+        spill_dir: args.spill_dir,
+        disk: args.disk,
+        defaults,
+    };
 
     let mut server = Server::start(plugins, options, &listen, files.connectors).await?;
     server.interrupted().await;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fail::fail_point;
 use frazil_api::{
     Batch, Converter, DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records, Result,
-    SinkSession, SinkWriter, Stage, Transform,
+    SinkWriter, Stage, Transform,
 };
 
 use crate::pipeline::Pipeline;
@@ -36,14 +36,14 @@ pub(crate) enum Refusal {
 impl Chain {
     pub(crate) fn new(
         pipeline: &Pipeline,
-        session: &dyn SinkSession,
+        writer: Box<dyn SinkWriter>,
         task: usize,
         board: &Board,
     ) -> Self {
         Self {
             converter: (pipeline.converter.0, pipeline.converter.1()),
             transforms: pipeline.transforms.iter().map(|(name, make)| (*name, make())).collect(),
-            writer: (pipeline.sink_name, session.writer()),
+            writer: (pipeline.sink_name, writer),
             queue: pipeline.source.dead_letter_queue(task),
             policy: pipeline.policy,
             has_logged_this_round: false,
@@ -83,6 +83,10 @@ impl Chain {
             rejected: letters.len() as u64,
         });
         Ok(end)
+    }
+
+    pub(crate) fn writer(&mut self) -> &mut dyn SinkWriter {
+        &mut *self.writer.1
     }
 
     /// Makes the rows and the dead letters so far durable.

@@ -147,7 +147,7 @@ impl Member {
                     }
                     return Ok(event);
                 }
-                failure = stint.failure() => {
+                failure = stint.crew.failure() => {
                     self.settle(&mut stint).await?;
                     return Err(failure);
                 }
@@ -171,13 +171,13 @@ impl Member {
                     if outage.take().is_some() {
                         due = Instant::now() + interval;
                         is_held = false;
-                        stint.hold(false);
+                        stint.crew.hold(false);
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Retry => {
                     // One more round may gather behind the one that is stuck. Then reading stops.
                     is_held = Instant::now() >= due && !stint.can_go_on();
-                    stint.hold(is_held);
+                    stint.crew.hold(is_held);
                     wait.because(&error);
                     let mut backoff =
                         outage.take().map(|(_, backoff, _)| backoff).unwrap_or_default();

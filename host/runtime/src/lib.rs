@@ -15,7 +15,9 @@
 mod backoff;
 mod chain;
 mod connector;
+mod crew;
 mod floor;
+mod folders;
 mod handle;
 mod pipeline;
 mod rejects;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use frazil_api::{
-    Config, ConfigError, Context, Converter, Key, Kind, Part, PerTask, Plugin, Plugins, Refused,
-    Settings, Sink, Source, Transform,
+    Config, ConfigError, Context, Converter, Key, Kind, MemoryBudget, Part, PerTask, Plugin,
+    Plugins, Refused, Settings, Sink, Source, Transform,
 };
 
 use crate::rejects::{self, Policy};
@@ -65,6 +65,7 @@ pub(crate) struct Pipeline {
     pub sink_name: &'static str,
     pub policy: Policy,
     pub tasks: usize,
+    pub memory: MemoryBudget,
 }
 
 impl Pipeline {
@@ -115,6 +116,7 @@ impl Pipeline {
             sink_name,
             policy: policy?,
             tasks: tasks? as usize,
+            memory: context.memory().clone(),
         })
     }
 }

@@ -4,26 +4,21 @@
 //! Its order is: files durable, the sink's commit, the floor.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use fail::fail_point;
 use frazil_api::{Bookmark, Error, Membership, Offsets, Partition, Result, SinkSession, TopicIds};
-use parking_lot::Mutex;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::oneshot;
 
-use crate::chain::Chain;
+use crate::crew::Crew;
 use crate::floor::{self, Facts};
 use crate::pipeline::Pipeline;
 use crate::status::{Board, Reading, Wait};
-use crate::task::{Command, Task};
 use crate::watchdog::Watchdog;
 
 /// Dropping a stint stops its tasks and discards whatever it has not committed.
 pub(crate) struct Stint {
     claim: Claim,
-    tasks: Vec<mpsc::Sender<Command>>,
-    failures: UnboundedReceiver<Error>,
+    pub crew: Crew,
     starts: Offsets,
     /// The ends of a round that is flushed, and that the sink has yet to take.
     flushed: Option<Offsets>,
@@ -73,45 +68,22 @@ impl Stint {
         claim.save_floors(&starts).await?;
         fail_point!("floor.after-pin");
 
-        let (failure_sender, failures) = unbounded_channel();
-        let (mut tasks, mut watched) = (Vec::new(), Vec::new());
-        for id in 0..pipeline.tasks.min(starts.len()) {
-            let share = starts.iter().skip(id).step_by(pipeline.tasks);
-            let positions: Offsets =
-                share.map(|(partition, &start)| (partition.clone(), start)).collect();
-            let reader = claim.membership.reader(&positions)?;
-            let positions = Arc::new(Mutex::new(positions));
-            watched.push(positions.clone());
-            let chain = Chain::new(pipeline, &*claim.session, id, board);
-            let task = Task { id, chain, positions, board: board.clone() };
-            tasks.push(task.spawn(reader, failure_sender.clone())?);
-        }
-        tracing::info!(partitions = starts.len(), tasks = tasks.len(), "reading");
+        let crew = Crew::start(pipeline, &*claim.membership, &*claim.session, &starts, board)?;
         Ok(Self {
             committed: starts.clone(),
             flushed: None,
             floor_trouble: None,
             board: board.clone(),
             _reading: board.reading(),
-            _watchdog: Watchdog::start(claim.membership.clone(), watched, board.clone()),
+            _watchdog: Watchdog::start(
+                claim.membership.clone(),
+                crew.positions.clone(),
+                board.clone(),
+            ),
             claim,
-            tasks,
-            failures,
+            crew,
             starts,
         })
-    }
-
-    /// Waits until a task fails. Dropping the future loses nothing.
-    pub(crate) async fn failure(&mut self) -> Error {
-        self.failures.recv().await.unwrap_or_else(|| Error::fatal("the tasks have stopped"))
-    }
-
-    /// Stops or resumes reading.
-    pub(crate) fn hold(&self, hold: bool) {
-        for task in &self.tasks {
-            // A task that is gone has reported why.
-            let _ = task.send(Command::Hold(hold));
-        }
     }
 
     /// Whether rounds should go on while the sink's last commit is being retried.
@@ -128,32 +100,17 @@ impl Stint {
         if !(is_due && self.can_go_on()) {
             self.publish().await?;
         }
-        self.flush().await?;
+        self.flushed = Some(self.crew.flush().await?);
         self.publish().await?;
         Ok(self.committed.clone())
     }
 
     /// Like a round, but reads no more, and asks nothing of the sink if there is nothing to commit.
     pub(crate) async fn last_round(&mut self) -> Result<()> {
-        self.hold(true);
-        self.flush().await?;
+        self.crew.hold(true);
+        self.flushed = Some(self.crew.flush().await?);
         self.flushed.take_if(|ends| *ends == self.committed);
         self.publish().await
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        let request = |task: &mpsc::Sender<Command>| {
-            let (reply, answer) = oneshot::channel();
-            let _ = task.send(Command::Flush(reply));
-            answer
-        };
-        let answers: Vec<_> = self.tasks.iter().map(request).collect();
-        let mut ends = Offsets::new();
-        for answer in answers {
-            ends.extend(answer.await.map_err(|_| Error::fatal("a task has stopped"))??);
-        }
-        self.flushed = Some(ends);
-        Ok(())
     }
 
     async fn publish(&mut self) -> Result<()> {

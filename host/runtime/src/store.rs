@@ -88,22 +88,6 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Creates the data folder, and keeps other workers out of it for as long as the result lives.
-pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
-    let unusable = |why: String| {
-        Error::fatal(format!("cannot use the data folder {}: {why}", folder.display()))
-    };
-    let lock = fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock")));
-    let lock = lock.map_err(|error| unusable(error.to_string()))?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(fs::TryLockError::WouldBlock) => {
-            Err(unusable("another worker has locked it; give each its own --data-dir".into()))
-        }
-        Err(error) => Err(unusable(error.to_string())),
-    }
-}
-
 /// One connector's entry in the state file.
 pub(crate) struct ConnectorState {
     pub store: Store<BTreeMap<String, String>>,

@@ -2,42 +2,44 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, ErrorKind, Offsets, Origins, Reader, Records, Result};
+use frazil_api::{Charge, Error, ErrorKind, Offsets, Origins, Reader, Records, Result};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc::UnboundedSender, oneshot};
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::backoff::Backoff;
 use crate::chain::{Chain, Refusal};
+use crate::crew::{Command, Inboxes};
 use crate::status::{Board, Wait};
 
 /// How long an idle task may take to notice a command.
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+/// The same for a task that has just had parcels, and the time between looks at a full queue.
+const BRISK_TIMEOUT: Duration = Duration::from_millis(2);
 /// Room for the deepest nesting that converters allow. Only the part in use takes memory.
 const STACK_BYTES: usize = 16 << 20;
-
-pub(crate) enum Command {
-    /// Flush the writer, and answer with the offsets that the flushed records reach.
-    Flush(oneshot::Sender<Result<Offsets>>),
-    /// Stop or resume reading.
-    Hold(bool),
-}
 
 pub(crate) struct Task {
     pub id: usize,
     pub chain: Chain,
-    /// The writer has every record before these offsets, and none after.
+    /// The writers have every record before these offsets, and none after.
     pub positions: Arc<Mutex<Offsets>>,
+    pub commands: mpsc::Receiver<Command>,
+    pub inboxes: Arc<Inboxes>,
+    /// Where it says why it has to stop reading.
+    pub failures: UnboundedSender<Error>,
     pub board: Board,
+    /// The readers' memory, which is in use until the last task has ended.
+    pub _reserved: Arc<Charge>,
 }
 
 struct Running {
     task: Task,
-    commands: mpsc::Receiver<Command>,
     is_held: bool,
+    is_at_barrier: bool,
+    last_parcel: Option<Instant>,
     /// Why the writer no longer matches the positions.
     spoiled: Option<Error>,
 }
@@ -53,48 +55,43 @@ enum Halt {
 }
 
 impl Task {
-    /// Starts the thread, which ends when the result is dropped. If the task has to stop reading
-    /// before that, it sends the reason to `failures`.
-    pub(crate) fn spawn(
-        self,
-        reader: Box<dyn Reader>,
-        failures: UnboundedSender<Error>,
-    ) -> Result<mpsc::Sender<Command>> {
-        let (sender, commands) = mpsc::channel();
+    /// Starts the thread, which runs until it is dismissed. Without a reader, it only writes.
+    pub(crate) fn spawn(self, reader: Option<Box<dyn Reader>>) -> Result<()> {
         let thread =
             std::thread::Builder::new().name(format!("task-{}", self.id)).stack_size(STACK_BYTES);
         let span = tracing::Span::current();
-        let running = Running { task: self, commands, is_held: false, spoiled: None };
-        thread
-            .spawn(move || span.in_scope(|| running.run(reader, &failures)))
-            .map_err(|error| Error::fatal(format!("cannot start a task: {error}")))?;
-        Ok(sender)
+        let running = Running {
+            task: self,
+            is_held: false,
+            is_at_barrier: false,
+            last_parcel: None,
+            spoiled: None,
+        };
+        let spawned = thread.spawn(move || span.in_scope(|| running.run(reader)));
+        spawned.map(drop).map_err(|error| Error::fatal(format!("cannot start a task: {error}")))
     }
 }
 
 impl Running {
-    fn run(mut self, mut reader: Box<dyn Reader>, failures: &UnboundedSender<Error>) {
-        let error = match unless_panic(|| Ok(self.read(&mut *reader))).unwrap_or_else(Halt::Spoiled)
-        {
-            Halt::Dismissed => return,
-            Halt::Failed(error) => error,
-            Halt::Spoiled(error) => self.spoil(error),
-        };
-        let _ = failures.send(error);
-        while let Ok(command) = self.commands.recv() {
-            if let Command::Flush(reply) = command {
-                let _ = reply.send(self.flush());
-            }
+    /// A task that reads no more still takes parcels and flushes, so that the round can commit.
+    fn run(mut self, mut reader: Option<Box<dyn Reader>>) {
+        loop {
+            let served = unless_panic(|| Ok(self.serve(reader.take())));
+            let error = match served.unwrap_or_else(Halt::Spoiled) {
+                Halt::Dismissed => return,
+                Halt::Failed(error) => error,
+                Halt::Spoiled(error) => self.spoil(error),
+            };
+            let _ = self.task.failures.send(error);
         }
     }
 
-    fn flush(&mut self) -> Result<Offsets> {
-        if let Some(error) = &self.spoiled {
-            return Err(error.clone());
+    /// Does work that leaves the writer useless if it fails.
+    fn with_chain(&mut self, work: impl FnOnce(&mut Chain) -> Result<()>) -> Result<()> {
+        match &self.spoiled {
+            Some(error) => Err(error.clone()),
+            None => unless_panic(|| work(&mut self.task.chain)).map_err(|error| self.spoil(error)),
         }
-        let _wait = self.task.board.wait(Some(self.task.id), "the sink to finish its files");
-        unless_panic(|| self.task.chain.flush()).map_err(|error| self.spoil(error))?;
-        Ok(self.task.positions.lock().clone())
     }
 
     /// Makes every later flush fail, with an error that asks for no retry.
@@ -103,19 +100,25 @@ impl Running {
         self.spoiled.insert(error).clone()
     }
 
-    fn read(&mut self, reader: &mut dyn Reader) -> Halt {
+    fn serve(&mut self, mut reader: Option<Box<dyn Reader>>) -> Halt {
         let mut outage = None;
         loop {
-            if let Err(halt) =
-                self.obey(Duration::ZERO).and_then(|()| self.step(reader, &mut outage))
-            {
+            let served = match &mut reader {
+                None => self.obey(POLL_TIMEOUT),
+                Some(_) if self.task.inboxes.is_any_full() => self.obey(BRISK_TIMEOUT),
+                Some(reader) => {
+                    self.obey(Duration::ZERO).and_then(|()| self.step(&mut **reader, &mut outage))
+                }
+            };
+            if let Err(halt) = served {
                 return halt;
             }
         }
     }
 
     fn step(&mut self, reader: &mut dyn Reader, outage: &mut Option<Wait>) -> Result<(), Halt> {
-        let fetch = match reader.poll(POLL_TIMEOUT) {
+        let is_receiving = self.last_parcel.is_some_and(|at| at.elapsed() < POLL_TIMEOUT);
+        let fetch = match reader.poll(if is_receiving { BRISK_TIMEOUT } else { POLL_TIMEOUT }) {
             Ok(fetch) => fetch,
             Err(error) if error.kind() == ErrorKind::Retry => {
                 *outage = Some(self.task.board.trouble(Some(self.task.id), &error));
@@ -167,22 +170,48 @@ impl Running {
         first_bad.map_or(Ok(()), |error| Err(Halt::Failed(error)))
     }
 
-    /// Carries out commands for `pause`, and for as long after as the task is held.
+    /// Carries out commands for `pause`, and for as long after as the task must not read.
     fn obey(&mut self, pause: Duration) -> Result<(), Halt> {
         let until = Instant::now() + pause;
         loop {
-            let timeout =
-                if self.is_held { Duration::MAX } else { until - Instant::now().min(until) };
-            match self.commands.recv_timeout(timeout) {
-                Ok(Command::Hold(hold)) => self.is_held = hold,
-                Ok(Command::Flush(reply)) => {
-                    let flushed = self.flush();
-                    let _ = reply.send(flushed.clone());
-                    flushed.map_err(Halt::Spoiled)?;
-                }
-                Err(RecvTimeoutError::Timeout) => return Ok(()),
-                Err(RecvTimeoutError::Disconnected) => return Err(Halt::Dismissed),
+            let was_sound = self.spoiled.is_none();
+            let left = until.saturating_duration_since(Instant::now());
+            let must_wait = self.is_held || self.is_at_barrier;
+            let timeout = if must_wait { POLL_TIMEOUT } else { left.min(POLL_TIMEOUT) };
+            let command = self.task.commands.recv_timeout(timeout).ok();
+            let is_done = command.is_none() && !must_wait && left <= POLL_TIMEOUT;
+            match command {
+                Some(Command::Dismiss) => return Err(Halt::Dismissed),
+                Some(command) => self.carry_out(command),
+                None => _ = self.with_chain(|chain| chain.writer().relieve()),
             }
+            match &self.spoiled {
+                Some(error) if was_sound => return Err(Halt::Spoiled(error.clone())),
+                _ if is_done => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+
+    fn carry_out(&mut self, command: Command) {
+        match command {
+            Command::Receive(parcel, _postage) => {
+                _ = self.with_chain(|chain| chain.writer().receive(parcel));
+                self.last_parcel = Some(Instant::now());
+            }
+            Command::HandOver(reply) => {
+                self.is_at_barrier = true;
+                _ = reply.send(self.with_chain(|chain| chain.writer().hand_over()));
+            }
+            Command::Flush(reply) => {
+                let _wait =
+                    self.task.board.wait(Some(self.task.id), "the sink to finish its files");
+                let flushed = self.with_chain(Chain::flush);
+                _ = reply.send(flushed.map(|()| self.task.positions.lock().clone()));
+            }
+            Command::Resume => self.is_at_barrier = false,
+            Command::Hold(hold) => self.is_held = hold,
+            Command::Dismiss => {}
         }
     }
 }

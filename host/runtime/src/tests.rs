@@ -21,7 +21,6 @@ const LOG: &[u8] = &[1, 2, 3, 4, 5, 6];
 struct Toy {
     committed: Arc<Mutex<(Vec<u8>, Option<i64>)>>,
     flushed: Arc<Mutex<Vec<u8>>>,
-    written: Vec<u8>,
     next: usize,
     /// As a transform: the value to drop, the one to reject, and the one to panic at.
     rules: [u8; 3],
@@ -109,7 +108,7 @@ impl Membership for Toy {
         Ok(())
     }
 
-    fn reader(&self, from: &Offsets) -> Result<Box<dyn Reader>> {
+    fn reader(&self, from: &Offsets, _: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(Toy { next: from[&Partition::new("t", 0)] as usize, ..Toy::default() }))
     }
 
@@ -123,7 +122,9 @@ impl Reader for Toy {
         }
         let mut records = RecordsBuilder::new("t".into(), 0);
         for offset in std::mem::replace(&mut self.next, LOG.len())..LOG.len() {
-            records.push(Record::new(0, offset as i64, Some(&LOG[offset..=offset])), []);
+            let mut record = Record::new(0, offset as i64, Some(&LOG[offset..=offset]));
+            record.key = Some(&LOG[offset % 3..=offset % 3]);
+            records.push(record, []);
         }
         let mut fetch = Fetch::default();
         // An end that was reached before the later records arrived must not pull the offsets back.
@@ -177,6 +178,10 @@ impl Sink for Toy {
         Duration::from_millis(10)
     }
 
+    fn min_writers(&self) -> usize {
+        usize::MAX
+    }
+
     async fn claim(&self, _: &Claim) -> Result<Box<dyn SinkSession>> {
         Ok(Box::new(Toy { committed: self.committed.clone(), ..Toy::default() }))
     }
@@ -190,8 +195,8 @@ impl SinkSession for Toy {
         progress
     }
 
-    fn writer(&self) -> Box<dyn SinkWriter> {
-        Box::new(self.clone())
+    fn writer(&self, exchange: Exchange) -> Box<dyn SinkWriter> {
+        Box::new(ToyWriter { exchange, written: Vec::new(), flushed: self.flushed.clone() })
     }
 
     async fn commit(&self, read: Range<&Offsets>) -> Result<()> {
@@ -202,9 +207,21 @@ impl SinkSession for Toy {
     }
 }
 
-impl SinkWriter for Toy {
+/// Repartitions by key, and adds 10 times the receiving writer's number to each value.
+struct ToyWriter {
+    exchange: Exchange,
+    written: Vec<u8>,
+    flushed: Arc<Mutex<Vec<u8>>>,
+}
+
+impl SinkWriter for ToyWriter {
     fn write(&mut self, batches: &[Batch], _: &mut dyn Rejects) -> Result<()> {
-        self.written.extend(batches.iter().flat_map(values));
+        batches.iter().try_for_each(|batch| self.exchange.send_by_key(batch, ()))
+    }
+
+    fn receive(&mut self, parcel: Parcel) -> Result<()> {
+        let values = parcel.rows.column(0).as_primitive::<UInt8Type>().values().iter();
+        self.written.extend(values.map(|value| value + 10 * self.exchange.own() as u8));
         Ok(())
     }
 
@@ -221,6 +238,7 @@ fn values(batch: &Batch) -> &[u8] {
 struct Bench {
     worker: Worker,
     toy: Toy,
+    tasks: usize,
     _folder: tempfile::TempDir,
 }
 
@@ -229,11 +247,17 @@ impl Bench {
         let (toy, folder) = (Toy::default(), tempfile::tempdir().unwrap());
         let plugins = Plugins::new(toy.clone()).with_converter(toy.clone());
         let plugins = plugins.with_transform(toy.clone()).with_sink(toy.clone());
-        let options =
-            WorkerOptions { data_dir: folder.path().into(), buffer_bytes: 1, defaults: [].into() };
+        let options = WorkerOptions {
+            data_dir: folder.path().into(),
+            memory: 1 << 30,
+            spill_dir: None,
+            disk: None,
+            defaults: [].into(),
+        };
         Self {
             worker: Worker::start(plugins, options, vec![]).await.unwrap(),
             toy,
+            tasks: 1,
             _folder: folder,
         }
     }
@@ -241,6 +265,7 @@ impl Bench {
     /// Runs two transforms with these rules until the log is committed or the connector fails.
     async fn run(&self, first: (&str, &str), second: (&str, &str)) -> State {
         let mut config = Config::from([("connector.class".into(), "toy".into())]);
+        config.insert("tasks.max".into(), self.tasks.to_string());
         config.insert("transforms".into(), "a, b".into());
         for (alias, (rule, value)) in [("a", first), ("b", second)] {
             config.insert(format!("transforms.{alias}.type"), "toy".into());
@@ -285,4 +310,18 @@ async fn a_panic_fails_the_connector_and_loses_nothing() {
 
     assert_eq!(bench.run(("drop", "0"), ("drop", "0")).await, State::Running);
     assert_eq!(bench.committed(), (LOG.to_vec(), Some(6)));
+}
+
+#[tokio::test]
+async fn any_sink_can_repartition_by_key_and_a_bad_record_strands_no_parcel() {
+    let bench = Bench { tasks: 16, ..Bench::new().await };
+    assert!(matches!(bench.run(("reject", "6"), ("drop", "0")).await, State::Failed(_)));
+
+    let (values, next) = bench.committed();
+    let place = |value| values.iter().position(|marked| marked % 10 == value).unwrap();
+    let writer = |value| values[place(value)] / 10;
+    assert_eq!((values.len(), next), (5, Some(5)));
+    assert_eq!([writer(1), writer(2)], [writer(4), writer(5)]);
+    assert!(place(1) < place(4) && place(2) < place(5));
+    assert!(BTreeSet::from([1, 2, 3].map(writer)).len() > 1);
 }

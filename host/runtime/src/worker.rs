@@ -8,14 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fail::fail_point;
-use frazil_api::{Config, ConfigError, Context, Error, ErrorKind, MemoryBudget, Offsets, Plugins};
+use frazil_api::{
+    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, MemoryBudget, Offsets, Plugins,
+};
 use futures::future::join_all;
 use parking_lot::Mutex;
 
+use crate::folders::{self, Folder};
 use crate::handle::Handle;
 use crate::pipeline::Pipeline;
 use crate::status::{State, Status};
-use crate::store::{self, ConnectorState, Order, Store};
+use crate::store::{ConnectorState, Order, Store};
 
 /// How long a connector that is replaced, restarted or deleted gets for its last commit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -24,8 +27,13 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct WorkerOptions {
     /// The folder of its durable state. One worker at a time may use it.
     pub data_dir: PathBuf,
-    /// The bytes that all its connectors' writers may buffer.
-    pub buffer_bytes: usize,
+    /// The bytes that the whole process may take.
+    pub memory: usize,
+    /// The folder of scratch files, if not `spill` in the data folder. One worker at a time may
+    /// use it.
+    pub spill_dir: Option<PathBuf>,
+    /// The bytes that those files may take. Without it, a fifth of the volume stays free.
+    pub disk: Option<u64>,
     /// Settings for every connector that does not have its own.
     pub defaults: Config,
 }
@@ -58,13 +66,14 @@ pub struct Worker {
     plugins: Plugins,
     options: WorkerOptions,
     memory: MemoryBudget,
+    disk: DiskBudget,
     orders: Store<Order>,
     states: Store<BTreeMap<String, String>>,
     connectors: Mutex<BTreeMap<String, (Order, Arc<Handle>)>>,
     /// Held through each change, so that the stored orders and the running connectors agree.
     changing: tokio::sync::Mutex<()>,
     is_stopping: Mutex<bool>,
-    _lock: File,
+    _locks: [File; 2],
 }
 
 impl Worker {
@@ -75,16 +84,20 @@ impl Worker {
         mut options: WorkerOptions,
         declared: Vec<(String, Config, bool)>,
     ) -> frazil_api::Result<Self> {
-        let lock = store::lock_folder(&options.data_dir)?;
+        let lock = folders::lock(&options.data_dir, Folder::Data)?;
         options.data_dir = options.data_dir.canonicalize().map_err(Error::fatal)?;
+        let spill_dir = options.spill_dir.clone().unwrap_or_else(|| options.data_dir.join("spill"));
+        let spill_lock = folders::lock(&spill_dir, Folder::Spill)?;
+        folders::remove_scratch_files(&spill_dir);
         let worker = Self {
             orders: Store::open(options.data_dir.join("connectors.json"))?,
             states: Store::open(options.data_dir.join("state.json"))?,
-            memory: MemoryBudget::new(options.buffer_bytes),
+            memory: MemoryBudget::new(budget(options.memory)),
+            disk: DiskBudget::new(&spill_dir, options.disk),
             connectors: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             is_stopping: false.into(),
-            _lock: lock,
+            _locks: [lock, spill_lock],
             plugins,
             options,
         };
@@ -226,7 +239,8 @@ impl Worker {
         let state = Arc::new(ConnectorState { store: self.states.clone(), connector: name.into() });
         let runtime = tokio::runtime::Handle::current();
         let context =
-            Context::new(name, &self.options.data_dir, state, self.memory.clone(), runtime);
+            Context::new(name, &self.options.data_dir, state, self.memory.clone(), runtime)
+                .with_disk(self.disk.clone());
         let mut effective = self.options.defaults.clone();
         effective.extend(config.clone());
         Pipeline::configure(&self.plugins, effective, &context).map_err(WorkerError::Invalid)
@@ -258,6 +272,13 @@ impl Worker {
         fail_point!("connector.after-save");
         Ok(())
     }
+}
+
+/// What is left of the process's memory for the buffers that are counted. The rest is for the
+/// program itself, table metadata, and what the allocator has yet to give back.
+fn budget(memory: usize) -> usize {
+    const PROGRAM_BYTES: usize = 32 << 20;
+    memory.saturating_sub(PROGRAM_BYTES) / 3 * 2
 }
 
 impl fmt::Display for WorkerError {

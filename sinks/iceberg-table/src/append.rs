@@ -10,6 +10,9 @@ use crate::data::WrittenFile;
 use crate::manifests::{self, NewList};
 use crate::{Catalog, Error, ErrorKind, Result, Table};
 
+/// A manifest is built in memory, at some hundred bytes for each column of each file.
+const MAX_MANIFEST_METRICS: usize = 25_000;
+
 /// The files of one snapshot, and all that is known about the attempts to commit them.
 ///
 /// The snapshot's id stays the same through all attempts, so a reloaded table tells whether one of
@@ -126,10 +129,11 @@ impl Append {
             for files in groups.into_values() {
                 let newest =
                     files.iter().map(|file| &file.layout).max_by_key(|l| l.schema().schema_id());
-                if let Some(layout) = newest {
-                    written.push(
-                        manifests::write_manifest(base, self.snapshot_id, layout, &files).await?,
-                    );
+                let Some(layout) = newest else { continue };
+                let widest = files.iter().map(|file| file.metrics.width()).max().unwrap_or(0);
+                for files in files.chunks((MAX_MANIFEST_METRICS / widest.max(10)).max(1)) {
+                    let id = self.snapshot_id;
+                    written.push(manifests::write_manifest(base, id, layout, files).await?);
                 }
             }
             self.manifests = Some(written);
@@ -163,11 +167,10 @@ impl Append {
 
     /// The summary's standard counts. A total that the parent lacks cannot be known.
     fn counts(&self, parent: Option<&Summary>) -> HashMap<String, String> {
-        let files = || self.files.iter().map(|file| &file.data_file);
         let added = [
             ("data-files", self.files.len() as u64),
-            ("records", files().map(|file| file.record_count()).sum()),
-            ("files-size", files().map(|file| file.file_size_in_bytes()).sum()),
+            ("records", self.files.iter().map(WrittenFile::rows).sum()),
+            ("files-size", self.files.iter().map(WrittenFile::bytes).sum()),
             ("delete-files", 0),
             ("position-deletes", 0),
             ("equality-deletes", 0),

@@ -42,7 +42,7 @@ pub(crate) async fn write_manifest(
         FormatVersion::V3 => builder.build_v3_data(),
     };
     for file in files {
-        writer.add_file(file.data_file.clone(), INHERIT_SEQUENCE_NUMBER)?;
+        writer.add_file(file.data_file()?, INHERIT_SEQUENCE_NUMBER)?;
     }
     let manifest = writer.write_manifest_file().await?;
     store(table, &memory, &location).await?;

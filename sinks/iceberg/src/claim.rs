@@ -35,7 +35,7 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
     let ours = targets.into_iter().zip(stored).filter(|(target, _)| is_ours(target));
     let committers = ours.map(async |(target, stored)| {
         let checkpoint = accept(&target, stored, &hold).await.map_err(|e| target.blame(e))?;
-        target.try_spec().await;
+        target.try_options().await;
         Ok(Committer::new(target, Some(checkpoint)))
     });
     let committers = side_by_side(committers.collect()).await.into_iter().collect::<Result<_>>()?;

@@ -17,6 +17,7 @@ use crate::claim;
 use crate::commit::{Hold, land, land_empty};
 use crate::config::Routing;
 use crate::target::Target;
+use crate::write::Traffic;
 
 /// How long one table that cannot be made ready for rows may hold up the others.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -25,6 +26,8 @@ const MAX_WAITING_FILES: usize = 1000;
 
 pub(crate) struct Committer {
     pub target: Target,
+    /// What the writers have seen of its rows, and must agree on.
+    pub traffic: Mutex<Traffic>,
     /// The table's checkpoint when the session met it. Records below it are in the table already.
     claimed: OnceCell<Checkpoint>,
     /// What the table must still store for our partitions, or else someone got there first.
@@ -51,6 +54,7 @@ impl Committer {
     pub(crate) fn new(target: Target, claimed: Option<Checkpoint>) -> Self {
         Self {
             target,
+            traffic: Mutex::default(),
             expected: claimed.clone().unwrap_or_default().into(),
             claimed: OnceCell::new_with(claimed),
             backlog: Backlog::Files(Vec::new()).into(),
@@ -192,7 +196,7 @@ impl Committer {
         })
         .await?;
         advance(&mut self.expected.lock());
-        let rows: u64 = append.files().iter().map(|file| file.data_file.record_count()).sum();
+        let rows: u64 = append.files().iter().map(WrittenFile::rows).sum();
         let (table, files) = (&self.target.config.name, append.files().len());
         tracing::info!(%table, rows, files, "committed");
         Ok(())

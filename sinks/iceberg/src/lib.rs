@@ -5,17 +5,20 @@
 //!
 //! This crate knows nothing of Kafka's client or of Avro.
 
+mod applied;
 mod checkpoint;
 mod claim;
 mod commit;
 mod committer;
 mod config;
 mod dead_letters;
+mod definition;
 mod ledger;
 mod outline;
 mod report;
 mod schema;
 mod session;
+mod sort_order;
 mod spec;
 mod tables;
 mod target;
@@ -31,6 +34,7 @@ use frazil_api::{
     TopicIds, async_trait,
 };
 use frazil_iceberg_table::Catalog;
+use frazil_iceberg_table::data::Spilling;
 use futures::{FutureExt, StreamExt, stream};
 
 use crate::config::SinkConfig;
@@ -56,7 +60,8 @@ impl SinkPlugin for IcebergPlugin {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
         let config = SinkConfig::read(settings);
         let catalog = config::catalog(settings, context.data_dir());
-        Ok(Box::new(IcebergSink::new(config?, catalog?, context)))
+        let spilling = config::spilling(settings, context.disk());
+        Ok(Box::new(IcebergSink::new(config?, catalog?, spilling?, context)))
     }
 }
 
@@ -64,6 +69,7 @@ impl SinkPlugin for IcebergPlugin {
 struct Shared {
     config: SinkConfig,
     catalog: Arc<dyn Catalog>,
+    spilling: Option<Spilling>,
     context: Context,
     reports: Reports,
 }
@@ -71,9 +77,14 @@ struct Shared {
 struct IcebergSink(Arc<Shared>);
 
 impl IcebergSink {
-    fn new(config: SinkConfig, catalog: Arc<dyn Catalog>, context: &Context) -> Self {
+    fn new(
+        config: SinkConfig,
+        catalog: Arc<dyn Catalog>,
+        spilling: Option<Spilling>,
+        context: &Context,
+    ) -> Self {
         let (context, reports) = (context.clone(), Reports::default());
-        Self(Arc::new(Shared { config, catalog, context, reports }))
+        Self(Arc::new(Shared { config, catalog, spilling, context, reports }))
     }
 }
 
@@ -81,6 +92,10 @@ impl IcebergSink {
 impl Sink for IcebergSink {
     fn commit_interval(&self) -> Duration {
         self.0.config.commit_interval
+    }
+
+    fn min_writers(&self) -> usize {
+        self.0.config.options.max_parallelism()
     }
 
     async fn claim(&self, claim: &Claim) -> Result<Box<dyn SinkSession>> {

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use iceberg::spec::{FormatVersion, PartitionSpecRef, SchemaRef, TableMetadata};
+use iceberg::spec::{FormatVersion, PartitionSpecRef, SchemaRef, SortOrderRef, TableMetadata};
 use iceberg::{TableRequirement, TableUpdate};
 use uuid::Uuid;
 
+use crate::applied::{PARTITION_BY, SORT_BY};
+use crate::schema::{NAME_MAPPING, Rules, WRITER_PREFIX};
+
 /// The properties that decide how a table is changed. A table may have many others.
-const KEPT_PROPERTIES: [&str; 3] =
-    [crate::schema::WRITER_PREFIX, crate::spec::APPLIED_PREFIX, crate::schema::NAME_MAPPING];
+const KEPT_PROPERTIES: [&str; 4] = [WRITER_PREFIX, NAME_MAPPING, PARTITION_BY, SORT_BY];
 
 /// Small enough to be kept for each of thousands of tables.
 pub(crate) struct Outline {
@@ -21,6 +23,8 @@ pub(crate) struct Outline {
     pub spec: PartitionSpecRef,
     pub specs: Vec<PartitionSpecRef>,
     pub last_partition_id: i32,
+    pub sort_order: SortOrderRef,
+    pub sort_orders: Vec<SortOrderRef>,
     pub properties: BTreeMap<String, String>,
     /// The columns that some spec or sort order is made from.
     pub source_ids: HashSet<i32>,
@@ -42,11 +46,20 @@ impl Outline {
             last_column_id: metadata.last_column_id(),
             spec: metadata.default_partition_spec().clone(),
             last_partition_id: metadata.last_partition_id(),
+            sort_order: metadata.default_sort_order().clone(),
+            sort_orders: metadata.sort_orders_iter().cloned().collect(),
             properties: properties.map(|(key, value)| (key.clone(), value.clone())).collect(),
             source_ids: partitioned.chain(sorted.map(|field| field.source_id)).collect(),
             schemas,
             specs,
         }
+    }
+
+    /// The column that a setting names. One that has been renamed still goes by that name.
+    pub(crate) fn column_id(&self, name: &str, rules: Rules) -> Result<i32, String> {
+        let former = self.schemas.iter().rev().filter_map(|old| rules.column(old, name).ok());
+        let mut former = former.filter(|column| self.schema.field_by_id(column.id).is_some());
+        Ok(rules.column(&self.schema, name).or_else(|why| former.next().ok_or(why))?.id)
     }
 
     /// Starts a change that lands only on this table with this schema.
@@ -70,6 +83,7 @@ pub(crate) struct Change {
 pub(crate) enum Subject {
     Schema,
     Spec,
+    SortOrder,
     Properties,
 }
 

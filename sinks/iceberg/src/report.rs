@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, SecondsFormat, Utc};
 use frazil_api::Error;
 use frazil_iceberg_table::Table;
+use frazil_iceberg_table::data::BufferCounts;
 use iceberg::spec::{PartitionSpecRef, SchemaRef, SortOrderRef};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -37,6 +38,19 @@ struct Report {
     offsets: BTreeMap<String, Marks>,
     last_commit: Option<LastCommit>,
     last_error: Option<LastError>,
+    distribution: Option<Distribution>,
+    buffering: BufferCounts,
+}
+
+/// How the last round's rows were spread.
+#[derive(Clone, Serialize)]
+pub(crate) struct Distribution {
+    pub mode: &'static str,
+    pub writers: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forwarded_partitions: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gathered_partitions: Option<usize>,
 }
 
 #[derive(Clone, Serialize)]
@@ -95,6 +109,14 @@ impl Reports {
     pub(crate) fn note_error(&self, config: &TableConfig, error: &Error) {
         let error = LastError { message: error.to_string(), time: text(Utc::now()) };
         self.update(config, |report| report.last_error = Some(error));
+    }
+
+    pub(crate) fn note_distribution(&self, config: &TableConfig, distribution: Distribution) {
+        self.update(config, |report| report.distribution = Some(distribution));
+    }
+
+    pub(crate) fn count(&self, config: &TableConfig, more: BufferCounts) {
+        self.update(config, |report| report.buffering += more);
     }
 
     pub(crate) fn forget(&self, config: &TableConfig) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use frazil_api::{
-    Error, ErrorKind, Offsets, Partition, Progress, Result, SinkSession, SinkWriter, async_trait,
+    Error, ErrorKind, Exchange, Offsets, Partition, Progress, Result, SinkSession, SinkWriter,
+    async_trait,
 };
 use parking_lot::Mutex;
 
@@ -106,8 +107,8 @@ impl SinkSession for Session {
         stored.max_by_key(|(next, _)| *next).map(|(_, table)| witness_of(table))
     }
 
-    fn writer(&self) -> Box<dyn SinkWriter> {
-        Box::new(Writer::new(&self.tables))
+    fn writer(&self, exchange: Exchange) -> Box<dyn SinkWriter> {
+        Box::new(Writer::new(&self.tables, exchange))
     }
 
     async fn commit(&self, read: Range<&Offsets>) -> Result<()> {

@@ -4,31 +4,14 @@ use frazil_api::{Error, Result};
 use frazil_iceberg_table::data::check_partitioning;
 use iceberg::spec::{FormatVersion, PartitionField, Transform, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
-use serde::{Deserialize, Serialize};
 
+use crate::applied::{self, PARTITION_BY};
 use crate::config::{PartitionBy, field_name};
-use crate::ledger::parse_versioned;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::Rules;
 
-/// With the connector's name, the property that holds the option as it was last applied.
-pub(crate) const APPLIED_PREFIX: &str = "frazil.partition-by.";
-const VERSION: u32 = 1;
-
 /// A partition field's source column and transform.
 type Term = (i32, Transform);
-
-#[derive(Serialize, Deserialize)]
-struct Applied {
-    v: u32,
-    by: String,
-}
-
-/// The property that says that `by` has been applied.
-pub(crate) fn applied(connector: &str, by: &PartitionBy) -> (String, String) {
-    let text = serde_json::to_string(&Applied { v: VERSION, by: by.to_string() });
-    (format!("{APPLIED_PREFIX}{connector}"), text.expect("a flat struct serializes"))
-}
 
 /// The change that applies `wanted`, unless it is what the connector applied last.
 pub(crate) fn change(
@@ -37,11 +20,8 @@ pub(crate) fn change(
     wanted: &PartitionBy,
     rules: Rules,
 ) -> Result<Option<Change>> {
-    let (key, value) = applied(connector, wanted);
-    let last = match table.properties.get(&key) {
-        Some(text) => parse_versioned::<Applied>(text, VERSION).map_err(|e| e.context(&key))?.by,
-        None => String::new(),
-    };
+    let (key, value) = applied::property(PARTITION_BY, connector, wanted);
+    let last = applied::last(table, PARTITION_BY, connector)?;
     if last == wanted.to_string() {
         return Ok(None);
     }
@@ -72,15 +52,8 @@ fn is_same_set(these: &[Term], those: &[Term]) -> bool {
     these.len() == those.len() && these.iter().all(|term| those.contains(term))
 }
 
-/// A column that has been renamed still goes by the name in the config.
 fn terms(table: &Outline, by: &PartitionBy, rules: Rules) -> Result<Vec<Term>, String> {
-    let terms = by.0.iter().map(|(name, transform)| {
-        let former = table.schemas.iter().rev().filter_map(|old| rules.column(old, name).ok());
-        let mut former = former.filter(|column| table.schema.field_by_id(column.id).is_some());
-        let column = rules.column(&table.schema, name).or_else(|why| former.next().ok_or(why))?;
-        Ok((column.id, *transform))
-    });
-    terms.collect()
+    by.0.iter().map(|(name, transform)| Ok((table.column_id(name, rules)?, *transform))).collect()
 }
 
 fn spec_change(table: &Outline, wanted: &[Term]) -> Result<Change, String> {
@@ -141,16 +114,4 @@ fn fields(table: &Outline, wanted: &[Term]) -> Vec<PartitionField> {
         }
     }
     fields
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn version_1_is_written_unchanged() {
-        let (key, value) = applied("c", &PartitionBy::parse("DAYS(at),bucket(id,8), a.b").unwrap());
-        assert_eq!(key, "frazil.partition-by.c");
-        assert_eq!(value, r#"{"v":1,"by":"day(at), bucket(id, 8), a.b"}"#);
-    }
 }

@@ -1,4 +1,4 @@
-//! One table that a connector writes: loading it, creating it, and changing its schema and spec.
+//! One table that a connector writes: loading it, creating it, and changing its definition.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,8 +8,7 @@ use arrow_schema::Schema as BatchSchema;
 use fail::fail_point;
 use frazil_api::{Error, ErrorKind, Result};
 use frazil_iceberg_table::data::Layout;
-use frazil_iceberg_table::{self as table, NewTable, Table};
-use iceberg::spec::FormatVersion;
+use frazil_iceberg_table::{self as table, Table};
 use iceberg::{TableIdent, TableUpdate};
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -18,7 +17,7 @@ use crate::checkpoint::Place;
 use crate::config::TableConfig;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
-use crate::{Shared, spec};
+use crate::{Shared, definition, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
 pub(crate) const MAX_ATTEMPTS: u32 = 10;
@@ -45,21 +44,20 @@ struct Seen {
     at: Option<Instant>,
     /// Whether a round has passed without a look at the table.
     is_stale: bool,
-    /// Whether `partition-by` needs no more attention.
-    has_spec: bool,
+    /// Whether `partition-by` and `sort-by` need no more attention.
+    has_options: bool,
     /// The fields that the log has named as left out.
     left_out: HashSet<String>,
 }
 
 impl Target {
     pub(crate) fn new(shared: &Arc<Shared>, config: TableConfig, uuid: Option<Uuid>) -> Self {
-        let has_spec = !shared.config.evolve_spec;
         Self {
             place: Place::new(shared.context.connector(), &config.branch),
             shared: shared.clone(),
             rules: shared.config.rules,
             auto_create: shared.config.auto_create,
-            seen: Mutex::new(Seen { uuid, has_spec, ..Seen::default() }),
+            seen: Mutex::new(Seen { uuid, ..Seen::default() }),
             changing: tokio::sync::Mutex::default(),
             config,
         }
@@ -179,10 +177,14 @@ impl Target {
         Err(Error::retry("other writers keep changing it"))
     }
 
-    /// Applies a changed `partition-by` if it can. Any trouble comes up again with the first rows.
-    pub(crate) async fn try_spec(&self) {
-        if let Some(Ok(Some(change))) = self.view().map(|(outline, _)| self.spec_change(&outline)) {
-            let _ = self.apply(change).await;
+    /// Applies changed options if it can. Any trouble comes up again with the first rows.
+    pub(crate) async fn try_options(&self) {
+        for _option in ["sort-by", "partition-by"] {
+            if let Some(Ok(Some(change))) =
+                self.view().map(|(outline, _)| self.option_change(&outline))
+            {
+                let _ = self.apply(change).await;
+            }
         }
     }
 
@@ -193,19 +195,22 @@ impl Target {
 
     fn decide(&self, outline: &Outline, writer: &BatchSchema) -> Result<Fit> {
         Ok(match schema::fit(outline, writer, self.rules)? {
-            ready @ Fit::Ready(_) => self.spec_change(outline)?.map_or(ready, Fit::First),
+            ready @ Fit::Ready(_) => self.option_change(outline)?.map_or(ready, Fit::First),
             change => change,
         })
     }
 
-    fn spec_change(&self, outline: &Outline) -> Result<Option<Change>> {
+    fn option_change(&self, outline: &Outline) -> Result<Option<Change>> {
         let mut seen = self.seen.lock();
-        if seen.has_spec {
+        if seen.has_options {
             return Ok(None);
         }
-        let connector = self.shared.context.connector();
-        let change = spec::change(outline, connector, &self.config.partition_by, self.rules)?;
-        seen.has_spec = change.is_none();
+        let (connector, config) = (self.shared.context.connector(), &self.config);
+        let mut change = sort_order::change(outline, connector, &config.sort_by, self.rules)?;
+        if change.is_none() && self.shared.config.evolve_spec {
+            change = spec::change(outline, connector, &config.partition_by, self.rules)?;
+        }
+        seen.has_options = change.is_none();
         Ok(change)
     }
 
@@ -225,7 +230,14 @@ impl Target {
 
     /// Gives none if someone else was first.
     async fn create(&self, writer: &BatchSchema) -> Result<Option<Table>> {
-        let (definition, trace_key) = self.definition(writer)?;
+        if !self.auto_create {
+            let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
+            return Err(self.uncreatable(why));
+        }
+        self.rules.check_first_record(writer).map_err(Error::record)?;
+        let defined = definition::define(&self.shared, &self.config, self.rules, writer);
+        let (definition, trace_key) =
+            defined.map_err(|why| self.uncreatable(format!("cannot be created: {why}")))?;
         fail_point!("table.before-create");
         let created = self.shared.catalog.create(&self.config.name, &definition).await;
         fail_point!("table.after-create");
@@ -248,31 +260,6 @@ impl Target {
         Ok(Some(table))
     }
 
-    /// The table to create, and the key of its first writer's trace.
-    fn definition(&self, writer: &BatchSchema) -> Result<(NewTable, Option<String>)> {
-        let (config, connector) = (&self.shared.config, self.shared.context.connector());
-        if !self.auto_create {
-            let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
-            return Err(self.uncreatable(why));
-        }
-        self.rules.check_first_record(writer).map_err(Error::record)?;
-        let mut properties = config.create_properties.clone();
-        let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");
-        let version = if is_v3 { FormatVersion::V3 } else { FormatVersion::V2 };
-        let refused = |why: String| self.uncreatable(format!("cannot be created: {why}"));
-        let TableConfig { id_columns, partition_by, .. } = &self.config;
-        let (schema, trace) =
-            schema::initial(writer, id_columns, version, self.rules).map_err(refused)?;
-        let spec = partition_by.bind(&schema, self.rules);
-        let spec = spec.map_err(|why| refused(format!("partition-by: {why}")))?.into_unbound();
-
-        properties.insert("frazil.created-by".into(), connector.into());
-        properties.extend(trace.clone());
-        properties
-            .extend((!partition_by.0.is_empty()).then(|| spec::applied(connector, partition_by)));
-        Ok((NewTable { schema, spec, properties }, trace.map(|(key, _)| key)))
-    }
-
     /// A commit of its own, before any file uses its new ids, which may yet lose a race. Returns
     /// whether it won.
     async fn apply(&self, Change { subject, requirements, updates }: Change) -> Result<bool> {
@@ -290,6 +277,9 @@ impl Target {
                 let changed = commit.await;
                 fail_point!("spec.after-commit");
                 changed.inspect(|_| tracing::info!(table = %name, "changed the partitioning"))
+            }
+            Subject::SortOrder => {
+                commit.await.inspect(|_| tracing::info!(table = %name, "changed the sort order"))
             }
             Subject::Properties => commit.await,
         };

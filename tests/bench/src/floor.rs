@@ -29,7 +29,7 @@ const FETCH_SETTINGS: &[(&str, &str)] = &[
     ("fetch.max.bytes", "2097152"),
     ("fetch.queue.backoff.ms", "5"),
     ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "15000"),
+    ("queued.min.messages", "16384"),
 ];
 
 pub(crate) struct Written {

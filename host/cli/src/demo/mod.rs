@@ -37,7 +37,9 @@ pub(crate) async fn run(args: DemoArgs, plugins: Plugins) -> Result<(), Failure>
 
     let options = WorkerOptions {
         data_dir: data_dir.clone(),
-        buffer_bytes: 128 << 20,
+        memory: 256 << 20,
+        spill_dir: None,
+        disk: None,
         defaults: [(BOOTSTRAP_SERVERS.to_owned(), kafka.bootstrap_servers())].into(),
     };
     let config = connector_config(&registry_url);

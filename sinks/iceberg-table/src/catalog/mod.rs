@@ -6,7 +6,7 @@ mod sql;
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use iceberg::spec::{Schema, UnboundPartitionSpec};
+use iceberg::spec::{Schema, SortOrder, UnboundPartitionSpec};
 use iceberg::{TableIdent, TableRequirement, TableUpdate};
 
 pub use self::rest::RestCatalog;
@@ -41,6 +41,8 @@ pub struct NewTable {
     pub schema: Schema,
     /// Its partitioning, by the field ids of `schema`.
     pub spec: UnboundPartitionSpec,
+    /// Its sort order, by the same ids.
+    pub sort_order: SortOrder,
     /// Its properties. `format-version` among them chooses the format; the default is 2.
     pub properties: HashMap<String, String>,
 }

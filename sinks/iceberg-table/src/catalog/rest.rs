@@ -167,6 +167,7 @@ impl Catalog for RestCatalog {
             "name": name.name,
             "schema": table.schema,
             "partition-spec": spec,
+            "write-order": table.sort_order,
             "properties": table.properties,
         });
         let create = || self.send(endpoint.client.post(endpoint.tables_url(name)).json(&body));

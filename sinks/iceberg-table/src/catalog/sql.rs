@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fail::fail_point;
 use iceberg::io::FileIO;
-use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
+use iceberg::spec::{FormatVersion, TableMetadata, TableMetadataBuilder};
 use iceberg::{MetadataLocation, TableIdent, TableRequirement, TableUpdate};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
@@ -140,7 +140,7 @@ impl Catalog for SqlCatalog {
     }
 
     async fn create(&self, name: &TableIdent, table: &NewTable) -> Result<Table> {
-        let NewTable { schema, spec, mut properties } = table.clone();
+        let NewTable { schema, spec, sort_order, mut properties } = table.clone();
         let version = match properties.remove("format-version").as_deref() {
             Some("1") => FormatVersion::V1,
             Some("2") | None => FormatVersion::V2,
@@ -148,9 +148,8 @@ impl Catalog for SqlCatalog {
             Some(other) => return Err(Error::invalid(format!("no format version is {other}"))),
         };
         let folder = format!("{}/{}/{}", self.warehouse, name.namespace.join("/"), name.name);
-        let unsorted = SortOrder::unsorted_order();
         let builder =
-            TableMetadataBuilder::new(schema, spec, unsorted, folder, version, properties)?;
+            TableMetadataBuilder::new(schema, spec, sort_order, folder, version, properties)?;
         let metadata = builder.build()?.metadata;
         let location = self.write(&metadata, None).await?;
 

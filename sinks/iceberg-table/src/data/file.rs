@@ -14,17 +14,19 @@ use parquet::errors::ParquetError;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::Layout;
-use super::metrics::{self, NanCounts};
+use super::metrics::{Metrics, NanCounts};
 use crate::storage::NewFile;
 use crate::{Error, Result};
 
-/// What an open file holds that its encoders do not report, for each column: mostly the codec.
-const UNREPORTED_BYTES_PER_COLUMN: usize = 128 << 10;
-
 /// A durable data file. Until a commit of it is attempted, dropping it deletes the file.
+///
+/// A round may have thousands, so this is far smaller than the manifest entry that it gives.
 pub struct WrittenFile {
-    /// Its entry for a manifest.
-    pub data_file: DataFile,
+    location: String,
+    partition: Struct,
+    rows: u64,
+    bytes: u64,
+    pub(crate) metrics: Metrics,
     pub(crate) layout: Arc<Layout>,
     is_kept: bool,
 }
@@ -35,6 +37,34 @@ impl WrittenFile {
         &self.layout
     }
 
+    /// The number of its rows.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Its entry for a manifest.
+    pub fn data_file(&self) -> Result<DataFile> {
+        let mut builder = DataFileBuilder::default();
+        builder
+            .content(DataContentType::Data)
+            .file_path(self.location.clone())
+            .file_format(DataFileFormat::Parquet)
+            .partition_spec_id(self.layout.spec().spec_id())
+            .partition(self.partition.clone())
+            .record_count(self.rows)
+            .file_size_in_bytes(self.bytes);
+        if let Some(id) = self.layout.sort_order_id().and_then(|id| id.try_into().ok()) {
+            builder.sort_order_id(id);
+        }
+        self.metrics.describe(&mut builder, self.layout.schema());
+        builder.build().map_err(Error::invalid)
+    }
+
     pub(crate) fn keep(&mut self) {
         self.is_kept = true;
     }
@@ -43,7 +73,7 @@ impl WrittenFile {
 impl Drop for WrittenFile {
     fn drop(&mut self) {
         if !self.is_kept {
-            self.layout.storage().discard(self.data_file.file_path());
+            self.layout.storage().discard(&self.location);
         }
     }
 }
@@ -71,14 +101,14 @@ impl OpenFile {
         Ok(Self { layout, location, partition, writer, nans: NanCounts::default() })
     }
 
-    pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(super) fn write(&mut self, batch: &RecordBatch, row_group_bytes: usize) -> Result<()> {
         self.nans.add(batch.schema_ref().fields(), batch.columns(), None);
         self.writer.write(batch).map_err(|error| failed(&self.location, error))?;
         let properties = &self.layout.properties;
         // The size of an open row group is an estimate from above, so only a closed one can
         // tell that the file is full.
         let room = properties.target_file_bytes.saturating_sub(self.writer.bytes_written());
-        if self.writer.in_progress_size() >= properties.row_group_bytes.min(room) {
+        if self.writer.in_progress_size() >= row_group_bytes.min(room) {
             self.end_row_group()?;
         }
         Ok(())
@@ -94,9 +124,12 @@ impl OpenFile {
         self.writer.bytes_written() >= target - target / 10
     }
 
+    /// The bytes that ending its row group would free.
     pub(super) fn memory_size(&self) -> usize {
-        let columns = self.layout.parquet_schema.num_columns();
-        self.writer.memory_size() + columns * UNREPORTED_BYTES_PER_COLUMN
+        match self.writer.in_progress_rows() {
+            0 => 0,
+            _ => self.writer.memory_size() + self.layout.encoder_bytes(),
+        }
     }
 
     pub(super) fn row_group_size(&self) -> usize {
@@ -109,18 +142,15 @@ impl OpenFile {
         let size = self.writer.inner_mut().finish()?;
         fail_point!("data-file.after-sync");
 
-        let mut builder = DataFileBuilder::default();
-        builder
-            .content(DataContentType::Data)
-            .file_path(self.location)
-            .file_format(DataFileFormat::Parquet)
-            .partition_spec_id(self.layout.spec().spec_id())
-            .partition(self.partition)
-            .record_count(footer.file_metadata().num_rows() as u64)
-            .file_size_in_bytes(size);
-        metrics::describe(&mut builder, &self.layout, &footer, &self.nans);
-        let data_file = builder.build().map_err(Error::invalid)?;
-        Ok(WrittenFile { data_file, layout: self.layout, is_kept: false })
+        Ok(WrittenFile {
+            rows: footer.file_metadata().num_rows() as u64,
+            bytes: size,
+            metrics: Metrics::new(&self.layout, &footer, &self.nans),
+            location: self.location,
+            partition: self.partition,
+            layout: self.layout,
+            is_kept: false,
+        })
     }
 }
 

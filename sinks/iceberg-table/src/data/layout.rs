@@ -1,9 +1,11 @@
-//! All that is fixed for a file: its schema, partition spec and write properties.
+//! All that is fixed for a file: its schema, partition spec, sort order and write properties.
 
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_row::Rows;
 use arrow_schema::{DataType, Field, Fields, SchemaRef as ArrowSchemaRef};
 use iceberg::spec::{
     NestedField, PartitionSpec, PrimitiveType, Schema, SchemaRef, Transform, Type,
@@ -13,7 +15,9 @@ use parquet::schema::types::SchemaDescriptor;
 use uuid::Uuid;
 
 use super::partition::Partitioner;
-use super::{WriteProperties, file};
+use super::sort::Sorter;
+use super::source::Source;
+use super::{PartitionKeys, WriteProperties, file};
 use crate::{Error, Result, Storage, Table};
 
 /// How new files of a table are written.
@@ -26,7 +30,10 @@ pub struct Layout {
     data_folder: String,
     pub(super) parquet_schema: SchemaDescriptor,
     pub(super) partitioner: Partitioner,
+    pub(super) sorter: Option<Sorter>,
     pub(super) properties: WriteProperties,
+    /// The columns that the sort order is made from.
+    pub(super) sorted_ids: Vec<i32>,
 }
 
 impl Layout {
@@ -46,9 +53,12 @@ impl Layout {
         check_partitioning(spec, schema)?;
         let fields = arrow_fields(schema.as_struct().fields())?;
         let arrow_schema = Arc::new(arrow_schema::Schema::new(fields));
+        let order = metadata.default_sort_order();
         Ok(Self {
             parquet_schema: file::parquet_schema(&arrow_schema, schema)?,
             partitioner: Partitioner::new(spec, schema)?,
+            sorter: Sorter::new(order, schema, &arrow_schema),
+            sorted_ids: order.fields.iter().map(|field| field.source_id).collect(),
             properties: WriteProperties::parse(&properties)?,
             schema: schema.clone(),
             spec: spec.clone(),
@@ -62,6 +72,7 @@ impl Layout {
     pub fn is_like(&self, other: &Self) -> bool {
         self.schema.schema_id() == other.schema.schema_id()
             && self.spec == other.spec
+            && self.sort_order_id() == other.sort_order_id()
             && self.data_folder == other.data_folder
             && self.properties == other.properties
     }
@@ -79,6 +90,46 @@ impl Layout {
     /// The partition spec.
     pub fn spec(&self) -> &PartitionSpec {
         &self.spec
+    }
+
+    /// The order that files are sorted in, if any.
+    pub fn sort_order_id(&self) -> Option<i64> {
+        self.sorter.as_ref().map(|sorter| sorter.order_id)
+    }
+
+    /// The size that files are to reach.
+    pub fn target_file_bytes(&self) -> usize {
+        self.properties.target_file_bytes
+    }
+
+    /// The partitions of a batch's rows.
+    pub fn partition_keys(&self, batch: &RecordBatch) -> Result<PartitionKeys> {
+        self.partitioner.keys(batch)
+    }
+
+    /// For a sorted table, bytes for each row that sort as it does.
+    pub fn sort_keys(&self, batch: &RecordBatch) -> Result<Option<Rows>> {
+        self.sorter.as_ref().map(|sorter| sorter.keys(batch)).transpose()
+    }
+
+    /// Equal for layouts whose partition keys and sort keys mean the same.
+    pub fn key_signature(&self) -> String {
+        let order = self.sorter.as_ref().map_or("", |sorter| &sorter.signature);
+        format!("spec {} {} {order}", self.spec.spec_id(), self.partitioning_id())
+    }
+
+    /// The values of the identifier fields, in the order of their ids.
+    pub fn identifiers(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let mut ids: Vec<i32> = self.schema.identifier_field_ids().collect();
+        ids.sort_unstable();
+        let sources =
+            ids.iter().filter_map(|&id| Source::new(&self.schema, id, Transform::Identity));
+        sources.map(|source| source.values(batch)).collect()
+    }
+
+    /// What an open row group holds that its encoders do not report: mostly a codec for each column.
+    pub fn encoder_bytes(&self) -> usize {
+        self.parquet_schema.num_columns() * (128 << 10)
     }
 
     pub(crate) fn storage(&self) -> &Storage {

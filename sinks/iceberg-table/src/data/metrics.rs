@@ -10,7 +10,7 @@ use arrow_array::types::{Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Fields};
-use iceberg::spec::{DataFileBuilder, Datum, PrimitiveLiteral, PrimitiveType};
+use iceberg::spec::{DataFileBuilder, Datum, PrimitiveLiteral, PrimitiveType, Schema};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::Statistics;
@@ -64,49 +64,101 @@ fn count<T: Copy>(
     nans.filter(|(row, _)| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row))).count() as u64
 }
 
-/// Sets every metric of `file`.
-pub(super) fn describe(
-    file: &mut DataFileBuilder,
-    layout: &Layout,
-    footer: &ParquetMetaData,
-    nans: &NanCounts,
-) {
-    let [mut sizes, mut values, mut nulls, mut nan_counts] = <[HashMap<i32, u64>; 4]>::default();
-    let [mut lower, mut upper] = <[HashMap<i32, Datum>; 2]>::default();
-    let schema = layout.schema();
+/// What a manifest says about a file's columns.
+pub(crate) struct Metrics {
+    columns: Box<[ColumnMetrics]>,
+    /// The columns' bounds, one after another.
+    bounds: Box<[u8]>,
+    row_group_starts: Vec<i64>,
+}
 
-    for (position, column) in layout.parquet_schema.columns().iter().enumerate() {
-        let id = column.self_type().get_basic_info().id();
-        let ty = schema.field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
-        let mode = layout.properties.metrics_mode(schema.name_by_field_id(id).unwrap_or_default());
-        let chunks: Vec<_> =
-            footer.row_groups().iter().map(|group| group.column(position)).collect();
-        sizes.insert(id, chunks.iter().map(|chunk| chunk.compressed_size() as u64).sum());
-        // Inside a list or map, counts and bounds would not be those of rows.
-        if mode == MetricsMode::None || column.max_rep_level() > 0 {
-            continue;
+struct ColumnMetrics {
+    id: i32,
+    bytes: u64,
+    /// Values, nulls and NaNs, each `UNKNOWN` if it is to be left out.
+    counts: [u64; 3],
+    /// The lengths of the lower and the upper bound.
+    bounds: [Option<u32>; 2],
+}
+
+const UNKNOWN: u64 = u64::MAX;
+
+impl Metrics {
+    pub(super) fn new(layout: &Layout, footer: &ParquetMetaData, nans: &NanCounts) -> Self {
+        let (schema, mut columns, mut all_bounds) = (layout.schema(), Vec::new(), Vec::new());
+        for (position, column) in layout.parquet_schema.columns().iter().enumerate() {
+            let id = column.self_type().get_basic_info().id();
+            let name = schema.name_by_field_id(id).unwrap_or_default();
+            // Readers prune by the sort key above all, wherever it stands.
+            let rank = if layout.sorted_ids.contains(&id) { 0 } else { position };
+            let Some(mode) = layout.properties.metrics_mode(name, rank) else { continue };
+            let chunks: Vec<_> =
+                footer.row_groups().iter().map(|group| group.column(position)).collect();
+            let bytes = chunks.iter().map(|chunk| chunk.compressed_size() as u64).sum();
+            let mut metrics = ColumnMetrics { id, bytes, counts: [UNKNOWN; 3], bounds: [None; 2] };
+            // Inside a list or map, counts and bounds would not be those of rows.
+            if mode != MetricsMode::None && column.max_rep_level() == 0 {
+                let values = chunks.iter().map(|chunk| chunk.num_values() as u64).sum();
+                let nulls = chunks.iter().map(|chunk| null_count(chunk)).sum();
+                let counts = [Some(values), nulls, nans.0.get(&id).copied()];
+                metrics.counts = counts.map(|count| count.unwrap_or(UNKNOWN));
+                if let (MetricsMode::Bounds(length), Some(ty)) = (mode, primitive(schema, id))
+                    && let Some((low, high)) = bounds(&chunks, ty)
+                {
+                    let both = [shorten(low, length, false), shorten(high, length, true)];
+                    metrics.bounds = both.map(|bound| {
+                        let bytes = bound?.to_bytes().ok()?;
+                        all_bounds.extend_from_slice(&bytes);
+                        Some(bytes.len() as u32)
+                    });
+                }
+            }
+            columns.push(metrics);
         }
-        values.insert(id, chunks.iter().map(|chunk| chunk.num_values() as u64).sum());
-        nulls.extend(
-            chunks.iter().map(|chunk| null_count(chunk)).sum::<Option<u64>>().map(|n| (id, n)),
-        );
-        nan_counts.extend(nans.0.get(&id).map(|&count| (id, count)));
-
-        if let (MetricsMode::Bounds(length), Some(ty)) = (mode, ty)
-            && let Some((low, high)) = bounds(&chunks, ty)
-        {
-            lower.extend(shorten(low, length, false).map(|bound| (id, bound)));
-            upper.extend(shorten(high, length, true).map(|bound| (id, bound)));
+        let starts = footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64);
+        Self {
+            columns: columns.into(),
+            bounds: all_bounds.into(),
+            row_group_starts: starts.collect(),
         }
     }
-    let starts = footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64);
-    file.column_sizes(sizes)
-        .value_counts(values)
-        .null_value_counts(nulls)
-        .nan_value_counts(nan_counts)
-        .lower_bounds(lower)
-        .upper_bounds(upper)
-        .split_offsets(Some(starts.collect()));
+
+    /// The number of columns that it tells of.
+    pub(crate) fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Sets every metric of `file`.
+    pub(super) fn describe(&self, file: &mut DataFileBuilder, schema: &Schema) {
+        let counts = |which: usize| {
+            let counts = self.columns.iter().map(|column| (column.id, column.counts[which]));
+            counts.filter(|(_, count)| *count != UNKNOWN).collect()
+        };
+        let (mut bounds, mut rest) = (<[HashMap<i32, Datum>; 2]>::default(), &*self.bounds);
+        for &ColumnMetrics { id, bounds: lengths, .. } in &self.columns {
+            for (side, length) in bounds.iter_mut().zip(lengths) {
+                let bytes = length.and_then(|length| rest.split_off(..length as usize));
+                let datum = |(bytes, ty): (_, &PrimitiveType)| {
+                    Datum::try_from_bytes(bytes, ty.clone()).ok()
+                };
+                side.extend(
+                    bytes.zip(primitive(schema, id)).and_then(datum).map(|bound| (id, bound)),
+                );
+            }
+        }
+        let [lower, upper] = bounds;
+        file.column_sizes(self.columns.iter().map(|column| (column.id, column.bytes)).collect())
+            .value_counts(counts(0))
+            .null_value_counts(counts(1))
+            .nan_value_counts(counts(2))
+            .lower_bounds(lower)
+            .upper_bounds(upper)
+            .split_offsets(Some(self.row_group_starts.clone()));
+    }
+}
+
+fn primitive(schema: &Schema, id: i32) -> Option<&PrimitiveType> {
+    schema.field_by_id(id)?.field_type.as_primitive_type()
 }
 
 fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {

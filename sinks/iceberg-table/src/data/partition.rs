@@ -1,18 +1,15 @@
-//! Splits batches by partition, with work per partition rather than per row where it can.
+//! Which partition each row of a batch is in, with work per partition rather than per row if it can.
 
-use std::collections::HashMap;
 use std::fmt::Write;
+use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, make_array};
-use arrow_buffer::NullBuffer;
-use arrow_row::{RowConverter, SortField};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_row::{RowConverter, Rows, SortField};
 use arrow_schema::DataType;
-use arrow_select::take::take_record_batch;
-use iceberg::spec::{
-    Literal, NestedFieldRef, PartitionSpec, PrimitiveLiteral, Schema, Struct, Transform, Type,
-};
+use iceberg::spec::{Literal, PartitionSpec, PrimitiveLiteral, Schema, Struct, Transform, Type};
 
+use super::source::Source;
 use super::{safe_name, transform};
 use crate::{Error, Result};
 
@@ -27,21 +24,50 @@ pub(super) struct Partitioner {
 #[derive(Debug)]
 struct PartitionField {
     name: String,
-    /// The source column's position at each level of structs.
-    path: Vec<usize>,
-    transform: Transform,
+    source: Source,
     result_type: Type,
+}
+
+/// The partitions of a batch's rows.
+pub struct PartitionKeys {
+    rows: usize,
+    /// For each partition field. They have one row if all rows are in one partition.
+    values: Vec<ArrayRef>,
+    keys: Option<Rows>,
+}
+
+impl PartitionKeys {
+    /// Each stretch of rows in one partition, with bytes that stand for it and sort as it does.
+    pub fn runs(&self) -> impl Iterator<Item = (Range<usize>, &[u8])> {
+        let known = self.keys.as_ref().map_or(1, Rows::num_rows);
+        let key = |row| self.keys.as_ref().map_or(&[][..], |keys| keys.row(row).data());
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let first = key((start < self.rows).then_some(start)?);
+            let end = (start + 1..known).find(|&row| key(row) != first).unwrap_or(self.rows);
+            Some((std::mem::replace(&mut start, end)..end, first))
+        })
+    }
+
+    /// The partition of the run that starts at `row`.
+    pub(super) fn partition(&self, row: usize) -> Struct {
+        self.values.iter().map(|column| literal(column, row)).collect()
+    }
 }
 
 impl Partitioner {
     pub(super) fn new(spec: &PartitionSpec, schema: &Schema) -> Result<Self> {
         let types = spec.partition_type(schema)?;
         let fields = spec.fields().iter().zip(types.fields()).map(|(field, result)| {
-            let path = find(schema.as_struct().fields(), field.source_id).ok_or_else(|| {
-                Error::invalid(format!("the partition field {} has no source column", field.name))
-            })?;
+            let source =
+                Source::new(schema, field.source_id, field.transform).ok_or_else(|| {
+                    Error::invalid(format!(
+                        "the partition field {} has no source column",
+                        field.name
+                    ))
+                })?;
             let (name, result_type) = (safe_name(&field.name), (*result.field_type).clone());
-            Ok(PartitionField { name, path, transform: field.transform, result_type })
+            Ok(PartitionField { name, source, result_type })
         });
         Ok(Self { fields: fields.collect::<Result<_>>()? })
     }
@@ -50,36 +76,18 @@ impl Partitioner {
         self.fields.iter().map(|field| format!("{};", field.result_type)).collect()
     }
 
-    /// The rows of each partition, in their order.
-    pub(super) fn split(&self, batch: &RecordBatch) -> Result<Vec<(Struct, RecordBatch)>> {
-        let values =
-            self.fields.iter().map(|f| transform::apply(f.transform, &source(batch, &f.path)?));
-        let values: Vec<ArrayRef> = values.collect::<Result<_>>()?;
-        let key = |row: usize| values.iter().map(|column| literal(column, row)).collect();
+    pub(super) fn keys(&self, batch: &RecordBatch) -> Result<PartitionKeys> {
+        let values = self.fields.iter().map(|field| field.source.values(batch));
+        let (mut values, rows) = (values.collect::<Result<Vec<_>>>()?, batch.num_rows());
+        if values.is_empty() {
+            return Ok(PartitionKeys { rows, values, keys: None });
+        }
         if values.iter().all(is_constant) {
-            return Ok(vec![(key(0), batch.clone())]);
+            values.iter_mut().for_each(|column| *column = column.slice(0, rows.min(1)));
         }
-
         let kinds = values.iter().map(|column| SortField::new(column.data_type().clone()));
-        let rows = RowConverter::new(kinds.collect())?.convert_columns(&values)?;
-        let mut groups: Vec<Vec<u32>> = Vec::new();
-        let mut group_of = HashMap::new();
-        let mut last = None;
-        for (index, row) in rows.iter().enumerate() {
-            let group = match last {
-                Some((previous, group)) if previous == row => group,
-                _ => *group_of.entry(row).or_insert(groups.len()),
-            };
-            if group == groups.len() {
-                groups.push(Vec::new());
-            }
-            groups[group].push(index as u32);
-            last = Some((row, group));
-        }
-        let parts = groups.into_iter().map(|rows| {
-            Ok((key(rows[0] as usize), take_record_batch(batch, &UInt32Array::from(rows))?))
-        });
-        parts.collect()
+        let keys = Some(RowConverter::new(kinds.collect())?.convert_columns(&values)?);
+        Ok(PartitionKeys { rows, values, keys })
     }
 
     /// The folders of a partition, each with its closing slash.
@@ -103,7 +111,7 @@ impl PartitionField {
     /// The crate's own wording panics on dates far from today, so those are shown as numbers.
     fn describe(&self, value: Option<&Literal>) -> String {
         const MAX_DAYS: u64 = 2_900_000;
-        let limit = match (&self.transform, self.result_type.to_string().as_str()) {
+        let limit = match (&self.source.transform, self.result_type.to_string().as_str()) {
             (Transform::Hour, _) => MAX_DAYS * 24,
             (_, "timestamp" | "timestamptz") => MAX_DAYS * 86_400_000_000,
             (_, "time") => 86_400_000_000,
@@ -112,31 +120,9 @@ impl PartitionField {
         match value.and_then(Literal::as_primitive_literal) {
             Some(PrimitiveLiteral::Int(n)) if u64::from(n.unsigned_abs()) >= limit => n.to_string(),
             Some(PrimitiveLiteral::Long(n)) if n < 0 || n.unsigned_abs() >= limit => n.to_string(),
-            _ => self.transform.to_human_string(&self.result_type, value),
+            _ => self.source.transform.to_human_string(&self.result_type, value),
         }
     }
-}
-
-fn find(fields: &[NestedFieldRef], id: i32) -> Option<Vec<usize>> {
-    fields.iter().enumerate().find_map(|(position, field)| {
-        let below = match &*field.field_type {
-            _ if field.id == id => Vec::new(),
-            Type::Struct(members) => find(members.fields(), id)?,
-            _ => return None,
-        };
-        Some([vec![position], below].concat())
-    })
-}
-
-/// The column at `path`, null wherever a struct around it is.
-fn source(batch: &RecordBatch, path: &[usize]) -> Result<ArrayRef> {
-    let mut column = batch.column(path[0]).clone();
-    for &position in &path[1..] {
-        let member = column.as_struct().column(position);
-        let nulls = NullBuffer::union(column.nulls(), member.nulls());
-        column = make_array(member.to_data().into_builder().nulls(nulls).build()?);
-    }
-    Ok(column)
 }
 
 /// A quick check for the common case, a batch within one day or hour. It may miss others.

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 const CODEC: &str = "write.parquet.compression-codec";
 const LEVEL: &str = "write.parquet.compression-level";
 const DEFAULT_METRICS: &str = "write.metadata.metrics.default";
+const MAX_INFERRED: &str = "write.metadata.metrics.max-inferred-column-defaults";
 const COLUMN_METRICS: &str = "write.metadata.metrics.column.";
 const BLOOM_FILTER: &str = "write.parquet.bloom-filter-enabled.column.";
 const BLOOM_FILTER_FPP: &str = "write.parquet.bloom-filter-fpp.column.";
@@ -30,6 +31,8 @@ pub struct WriteProperties {
     /// By column, the share of false positives.
     bloom_filters: BTreeMap<String, f64>,
     default_metrics: MetricsMode,
+    /// How many columns, from the first, get the default metrics.
+    described_columns: usize,
     column_metrics: BTreeMap<String, MetricsMode>,
 }
 
@@ -76,13 +79,19 @@ impl WriteProperties {
             dictionary_bytes: size("write.parquet.dict-size-bytes", 1 << 20)?,
             compression: compression(properties)?,
             default_metrics: value(properties, DEFAULT_METRICS)?.unwrap_or(MetricsMode::Bounds(16)),
+            described_columns: match properties.contains_key(DEFAULT_METRICS) {
+                true => usize::MAX,
+                false => value(properties, MAX_INFERRED)?.unwrap_or(100),
+            },
             bloom_filters,
             column_metrics,
         })
     }
 
-    pub(super) fn metrics_mode(&self, column: &str) -> MetricsMode {
-        self.column_metrics.get(column).copied().unwrap_or(self.default_metrics)
+    /// Gives none for a column that manifests are not to mention at all.
+    pub(super) fn metrics_mode(&self, column: &str, position: usize) -> Option<MetricsMode> {
+        let default = (position < self.described_columns).then_some(self.default_metrics);
+        self.column_metrics.get(column).copied().or(default)
     }
 
     pub(super) fn parquet(&self) -> WriterProperties {

@@ -105,6 +105,32 @@ pub(super) const COMMIT_INTERVAL: Key = Key::new(
 )
 .or("60000");
 
+pub(super) const SPILL: Key = Key::new(
+    "iceberg.spill.enabled",
+    Kind::Boolean,
+    "When memory runs out, moves buffered rows to local disk until the commit. When false, they \
+     become files at once, which makes more and smaller ones.",
+)
+.or("true");
+pub(super) const SPILL_CODEC: Key = Key::new(
+    "iceberg.spill.codec",
+    Kind::String,
+    "The compression of spilled rows: `lz4`, `zstd` or `none`.",
+)
+.or("lz4");
+pub(super) const SPILL_MAX_RUNS: Key = Key::new(
+    "iceberg.spill.max-runs",
+    Kind::Number,
+    "How often one writer may spill one table before it writes files early.",
+)
+.or("1000");
+pub(super) const SPILL_FAN_IN: Key = Key::new(
+    "iceberg.spill.fan-in",
+    Kind::Number,
+    "The most runs that are merged at once, at about 1 MiB of memory each. More take further passes.",
+)
+.or("16");
+
 /// An option for all tables, and its form for one table.
 pub(super) struct TableOption {
     pub default: Key,
@@ -130,6 +156,23 @@ pub(super) const PARTITION_BY: TableOption = table_option!(
     "The partitioning, applied whenever this option changes: any of `col`, `year(col)`, `month(col)`, `day(col)`, \
      `hour(col)`, `bucket(col, n)` and `truncate(col, n)`. A nested column is `a.b`. Under the \
      Apache sink's class name it applies only at creation."
+);
+pub(super) const SORT_BY: TableOption = table_option!(
+    "sort-by",
+    Kind::List,
+    "The sort order, applied whenever this option changes. Each item is a column or a transform of \
+     one, and then `asc` or `desc` and `nulls first` or `nulls last` if wanted."
+);
+pub(super) const DISTRIBUTION: TableOption = table_option!(
+    "distribution-mode",
+    Kind::String,
+    "How rows are spread over the tasks' writers: `auto` (the default), `forward` (or `none`), \
+     `round-robin`, `hash` or `range`."
+);
+pub(super) const PARALLELISM: TableOption = table_option!(
+    "write-parallelism",
+    Kind::Number,
+    "The writers that a table is spread over, up to `tasks.max`. The default is all of them."
 );
 pub(super) const ID_COLUMNS: TableOption = table_option!(
     "id-columns",
@@ -193,11 +236,21 @@ pub(crate) const KEYS: &[Key] = &[
     WRITE_PROPS,
     PARTITION_BY.default,
     PARTITION_BY.specific,
+    SORT_BY.default,
+    SORT_BY.specific,
+    DISTRIBUTION.default,
+    DISTRIBUTION.specific,
+    PARALLELISM.default,
+    PARALLELISM.specific,
     ID_COLUMNS.default,
     ID_COLUMNS.specific,
     COMMIT_BRANCH.default,
     COMMIT_BRANCH.specific,
     COMMIT_INTERVAL,
+    SPILL,
+    SPILL_CODEC,
+    SPILL_MAX_RUNS,
+    SPILL_FAN_IN,
     CATALOG_NAME,
     CATALOG_TYPE,
     CATALOG_IMPL,

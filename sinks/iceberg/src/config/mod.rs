@@ -6,6 +6,9 @@ mod names;
 mod options;
 mod partition_by;
 mod routing;
+mod sort_by;
+mod spill;
+mod spread;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -22,6 +25,9 @@ pub(crate) use self::options::TableConfig;
 use self::options::TableOptions;
 pub(crate) use self::partition_by::{PartitionBy, field_name};
 pub(crate) use self::routing::{Piece, Routing, Template};
+pub(crate) use self::sort_by::SortBy;
+pub(crate) use self::spill::spilling;
+pub(crate) use self::spread::Spread;
 use crate::schema::Rules;
 
 pub(crate) const APACHE_CLASS: &str = "org.apache.iceberg.connect.IcebergSinkConnector";

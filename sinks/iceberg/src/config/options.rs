@@ -1,12 +1,16 @@
 //! The options that can differ from table to table.
 
-use frazil_api::{Key, Refused, Settings};
+use std::num::NonZeroUsize;
+
+use frazil_api::{Distribution, Key, Refused, Settings};
 use iceberg::TableIdent;
 use iceberg::spec::MAIN_BRANCH;
 
-use super::PartitionBy;
-use super::keys::{COMMIT_BRANCH, ID_COLUMNS, PARTITION_BY, TableOption};
+use super::keys::{
+    COMMIT_BRANCH, DISTRIBUTION, ID_COLUMNS, PARALLELISM, PARTITION_BY, SORT_BY, TableOption,
+};
 use super::names::selects;
+use super::{PartitionBy, SortBy, Spread};
 
 /// One branch of one table, and how it is to be written.
 #[derive(Clone)]
@@ -14,11 +18,16 @@ pub(crate) struct TableConfig {
     pub name: TableIdent,
     pub branch: String,
     pub partition_by: PartitionBy,
+    pub sort_by: SortBy,
     pub id_columns: Vec<String>,
+    pub spread: Spread,
 }
 
 pub(crate) struct TableOptions {
     partition_by: Values<PartitionBy>,
+    sort_by: Values<SortBy>,
+    mode: Values<Distribution>,
+    parallelism: Values<NonZeroUsize>,
     branch: Values<String>,
     id_columns: Values<Vec<String>>,
 }
@@ -35,7 +44,39 @@ impl TableOptions {
             let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
             Ok(names.map(Into::into).collect())
         });
-        Ok(Self { partition_by: partition_by?, branch: branch?, id_columns: id_columns? })
+        let sort_by = Values::read(settings, &SORT_BY, tables, SortBy::parse);
+        let mode = Values::read(settings, &DISTRIBUTION, tables, Spread::parse_mode);
+        let tasks = settings.entries().find(|(key, _)| *key == "tasks.max");
+        let tasks: usize = tasks.and_then(|(_, tasks)| tasks.parse().ok()).unwrap_or(1);
+        let parallelism = Values::read(settings, &PARALLELISM, tables, |text| {
+            let count = text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= tasks);
+            count.ok_or_else(|| {
+                format!("`{text}` is not a whole number from 1 to tasks.max, which is {tasks}")
+            })
+        });
+        let (mode, parallelism) = (mode?, parallelism?);
+        let is_forward =
+            |scope| mode.scopes().any(|found| found == (scope, &Distribution::Forward));
+        if let Some((scope, _)) = parallelism.scopes().find(|(scope, _)| is_forward(*scope)) {
+            let key = scope
+                .map_or(PARALLELISM.default.name.into(), |table| PARALLELISM.specific.fill(table));
+            return Err(
+                settings.refuse(&key, "under forward, every task writes; remove one of the two")
+            );
+        }
+        Ok(Self {
+            partition_by: partition_by?,
+            sort_by: sort_by?,
+            branch: branch?,
+            id_columns: id_columns?,
+            mode,
+            parallelism,
+        })
+    }
+
+    /// The most writers that any table asks for.
+    pub(crate) fn max_parallelism(&self) -> usize {
+        self.parallelism.scopes().map(|(_, count)| count.get()).max().unwrap_or(1)
     }
 
     /// A table's options. A `branch` takes the place of the one in the config.
@@ -53,6 +94,11 @@ impl TableOptions {
         TableConfig {
             branch: branch.filter(|branch| !branch.is_empty()).unwrap_or(MAIN_BRANCH.into()),
             partition_by: self.partition_by.of(&name, reach).unwrap_or_default(),
+            sort_by: self.sort_by.of(&name, reach).unwrap_or_default(),
+            spread: Spread {
+                mode: self.mode.of(&name, reach).unwrap_or_default(),
+                parallelism: self.parallelism.of(&name, reach),
+            },
             id_columns: self.id_columns.of(&name, reach).unwrap_or_default(),
             name,
         }
@@ -73,16 +119,14 @@ pub(super) struct Values<T> {
     specific: Vec<(String, T)>,
 }
 
-type Parse<T> = fn(&str) -> Result<T, String>;
-
 impl<T: Clone> Values<T> {
     fn read(
         settings: &Settings,
         option: &TableOption,
         tables: Option<&[TableIdent]>,
-        parse: Parse<T>,
+        parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Self, Refused> {
-        let default = settings.parse(&option.default, parse);
+        let default = settings.parse(&option.default, &parse);
         let values = Self::without_default(settings, &option.specific, tables, parse);
         Ok(Self { default: default?, ..values? })
     }
@@ -91,7 +135,7 @@ impl<T: Clone> Values<T> {
         settings: &Settings,
         key: &Key,
         tables: Option<&[TableIdent]>,
-        parse: Parse<T>,
+        parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Self, Refused> {
         let specific = settings.each(key).map(|(pattern, text)| {
             let refuse = |why| settings.refuse(&key.fill(pattern), why);
@@ -102,6 +146,12 @@ impl<T: Clone> Values<T> {
         });
         let specific: Vec<Result<_, Refused>> = specific.collect();
         Ok(Self { default: None, specific: specific.into_iter().collect::<Result<_, _>>()? })
+    }
+
+    /// Each value with its pattern, or none for the default.
+    fn scopes(&self) -> impl Iterator<Item = (Option<&str>, &T)> {
+        let specific = self.specific.iter().map(|(pattern, value)| (Some(pattern.as_str()), value));
+        self.default.iter().map(|value| (None, value)).chain(specific)
     }
 
     pub(super) fn of(&self, table: &TableIdent, reach: Reach) -> Option<T> {

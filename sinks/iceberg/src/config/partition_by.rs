@@ -13,12 +13,7 @@ pub(crate) struct PartitionBy(pub Vec<(String, Transform)>);
 
 impl PartitionBy {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let mut depth = 0;
-        let terms = text.split(|character| {
-            depth += i32::from(character == '(') - i32::from(character == ')');
-            character == ',' && depth == 0
-        });
-        let terms = terms.map(str::trim).filter(|term| !term.is_empty()).map(|term| {
+        let terms = split_terms(text).map(|term| {
             parse_term(term).ok_or_else(|| {
                 format!(
                     "`{term}` is not one of col, year(col), month(col), day(col), hour(col), \
@@ -47,12 +42,7 @@ impl PartitionBy {
 /// The one spelling of an option, which `parse` reads back.
 impl fmt::Display for PartitionBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let terms = self.0.iter().map(|(column, transform)| match transform {
-            Transform::Identity => column.clone(),
-            Transform::Bucket(count) => format!("bucket({column}, {count})"),
-            Transform::Truncate(width) => format!("truncate({column}, {width})"),
-            by_time => format!("{by_time}({column})"),
-        });
+        let terms = self.0.iter().map(|(column, transform)| term_text(column, *transform));
         f.write_str(&terms.collect::<Vec<_>>().join(", "))
     }
 }
@@ -67,7 +57,26 @@ pub(crate) fn field_name(column: &str, transform: Transform) -> String {
     }
 }
 
-fn parse_term(term: &str) -> Option<(String, Transform)> {
+/// The items of a list, which commas inside parentheses do not split.
+pub(super) fn split_terms(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let terms = text.split(move |character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        character == ',' && depth == 0
+    });
+    terms.map(str::trim).filter(|term| !term.is_empty())
+}
+
+pub(super) fn term_text(column: &str, transform: Transform) -> String {
+    match transform {
+        Transform::Identity => column.to_owned(),
+        Transform::Bucket(count) => format!("bucket({column}, {count})"),
+        Transform::Truncate(width) => format!("truncate({column}, {width})"),
+        by_time => format!("{by_time}({column})"),
+    }
+}
+
+pub(super) fn parse_term(term: &str) -> Option<(String, Transform)> {
     let Some((function, rest)) = term.split_once('(') else {
         return (!term.contains(')')).then(|| (term.to_owned(), Transform::Identity));
     };

@@ -9,7 +9,9 @@ use std::ops::Range;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-use frazil_api::{Batch, MemoryBudget, MemoryState, Partition, Record, RecordsBuilder, Route};
+use frazil_api::{
+    Batch, Exchange, MemoryBudget, MemoryState, Partition, Record, RecordsBuilder, Route,
+};
 use frazil_iceberg_table::{self as table, NewTable, Table};
 use futures::TryStreamExt;
 use iceberg::io::FileIO;
@@ -101,13 +103,17 @@ impl Lake {
     /// With no tables, they are left to routes.
     fn sink(&self, tables: &str) -> IcebergSink {
         let config = match tables {
-            "" => vec![("iceberg.tables.dynamic-enabled", "true"), ("transforms", "router")],
+            "" => vec![
+                ("iceberg.tables.dynamic-enabled", "true"),
+                ("transforms", "router"),
+                ("iceberg.tables.default-id-columns", "n"),
+            ],
             _ => vec![("iceberg.tables", tables)],
         };
         let settings =
             Settings::new(config.into_iter().map(|(k, v)| (k.into(), v.into())).collect());
         let (config, catalog) = (SinkConfig::read(&settings).unwrap(), self.catalog.clone());
-        IcebergSink::new(config, catalog, &self.context)
+        IcebergSink::new(config, catalog, None, &self.context)
     }
 
     fn try_claim(&self, tables: &str, index: i32) -> Result<Owner<'_>> {
@@ -177,9 +183,17 @@ impl Owner<'_> {
         let batch = Batch::new(records.finish().origins().clone(), indexes, values).unwrap();
 
         let batch = route.into_iter().fold(batch, Batch::with_route);
-        let mut writer = self.session.writer();
-        writer.write(&[batch], &mut vec![]).unwrap();
-        writer.flush().unwrap();
+        // Three writers, of which the first reads.
+        let (post, parcels) = std::sync::mpsc::channel();
+        let mut writers = [0, 1, 2].map(|own| {
+            let post = post.clone();
+            self.session
+                .writer(Exchange::new(own, 3, move |to, parcel| post.send((to, parcel)).unwrap()))
+        });
+        writers[0].write(&[batch], &mut vec![]).unwrap();
+        writers.iter_mut().for_each(|writer| writer.hand_over().unwrap());
+        parcels.try_iter().for_each(|(to, parcel)| writers[to].receive(parcel).unwrap());
+        writers.iter_mut().for_each(|writer| writer.flush().unwrap());
         self.read = if self.read.is_empty() { offsets.start } else { self.read.start }..offsets.end;
         self
     }

@@ -1,3 +1,4 @@
+use frazil_api::Distribution;
 use frazil_api::ErrorKind::{Reread, Retry};
 
 use super::*;
@@ -59,4 +60,29 @@ fn a_rollback_of_a_table_that_this_worker_had_not_met_is_replayed() {
         (lake.rows("a.one"), lake.claim("", 0).progress().replay_from),
         (vec![0, 1], Some(2))
     );
+}
+
+#[test]
+fn a_transform_chooses_the_distribution_and_the_parallelism() {
+    let lake = Lake::new();
+    let mut owner = lake.claim("", 0);
+    let cases = [
+        ("a.one", Distribution::Forward, 0),
+        ("a.two", Distribution::Hash, 2),
+        ("a.three", Distribution::Hash, 0),
+    ];
+    for (start, (table, distribution, parallelism)) in (0..).step_by(100).zip(cases) {
+        let mut route = Route::to(table);
+        (route.distribution, route.parallelism) =
+            (Some(distribution), std::num::NonZeroUsize::new(parallelism));
+        owner.route(start..start + 100, Some(route));
+    }
+    owner.commit().unwrap();
+
+    let files = cases.map(|(name, ..)| {
+        assert_eq!(lake.rows(name).len(), 100);
+        let table = lake.table(name);
+        table.head("main").unwrap().summary().additional_properties["added-data-files"].clone()
+    });
+    assert_eq!(files, ["1", "2", "3"]);
 }

@@ -9,7 +9,7 @@ use frazil_api::{Batch, Error, ErrorKind, Partition, Rejects, Result};
 
 use super::route::{Routed, Router};
 use super::slot::{Plan, Slots};
-use super::{Picks, Piece};
+use super::{Lane, Picks, Piece, Rows};
 use crate::checkpoint::Checkpoint;
 use crate::schema::{Misfits, Projection};
 use crate::tables::Tables;
@@ -130,18 +130,22 @@ impl Checker {
         let projected = shares[0].plan.projection.apply(&values);
         let (values, misfits) =
             projected.map_err(|e| slots[shares[0].slot].table.target.blame(e.into()))?;
-        let values = Arc::new(values);
+        let values = Arc::new(Rows { values, indexes });
         for share in shares {
             let (table, mut picks) = (slots[share.slot].table.clone(), share.picks.take());
             if !misfits.is_empty() {
                 slots[share.slot].has_rejected = true;
                 let reject = |row: usize, why: &str| {
-                    rejects.reject(indexes[row] as usize, table.target.blame(Error::record(why)))
+                    rejects.reject(
+                        values.indexes[row] as usize,
+                        table.target.blame(Error::record(why)),
+                    )
                 };
-                picks = Some(fitting(rows(&picks, values.num_rows()), &misfits, reject)?);
+                picks = Some(fitting(rows(&picks, values.indexes.len()), &misfits, reject)?);
             }
-            let layout = share.plan.layout.clone();
-            pieces.push(Piece { table, layout, batch: values.clone(), picks });
+            let spread = table.target.config.spread.under(batch.route());
+            let lane = Lane { table, layout: share.plan.layout.clone(), spread };
+            pieces.push(Piece { lane, rows: values.clone(), picks });
         }
         Ok(())
     }

@@ -1,58 +1,111 @@
 //! One task's writer. It checks batches against every table first, and only then writes them.
 //!
 //! ```text
-//! Batch -> route -> rows by table -> check -> Piece -> files -> Parquet
+//! Batch -> route -> check -> Piece -> gather -> spread -+-> files -> Parquet
+//!                                                       +-> exchange -> another writer's files
 //! ```
 
 mod check;
 mod files;
+mod gather;
 mod route;
+mod sketch;
 mod slot;
+mod spread;
 mod template;
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use fail::fail_point;
-use frazil_api::{Batch, DeadLetter, Error, Rejects, Result, SinkWriter};
+use frazil_api::{Batch, DeadLetter, Error, Exchange, Parcel, Rejects, Result, SinkWriter};
+use frazil_iceberg_table as table;
 use frazil_iceberg_table::data::Layout;
 
 use self::check::Checker;
 use self::files::Files;
+use self::gather::Gatherer;
 use self::slot::Slot;
+use self::spread::Spreader;
+pub(crate) use self::spread::Traffic;
 use crate::committer::Committer;
+use crate::config::Spread;
 use crate::dead_letters::{self, Stored};
 use crate::tables::Tables;
+
+type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// Some of a batch's rows, or all if none.
 type Picks = Option<Vec<u32>>;
 
-/// Rows that have passed every check, in their table's schema.
+/// Rows that have passed every check.
 struct Piece {
+    lane: Lane,
+    /// Pieces of other tables may share them.
+    rows: Arc<Rows>,
+    picks: Picks,
+}
+
+struct Rows {
+    /// In the table's schema.
+    values: RecordBatch,
+    /// Each row's place in its fetch.
+    indexes: Vec<u32>,
+}
+
+/// Where rows go, and how. Rows of one lane may share a batch.
+#[derive(Clone)]
+struct Lane {
     table: Arc<Committer>,
     layout: Arc<Layout>,
-    /// Pieces of other tables may share it.
-    batch: Arc<RecordBatch>,
-    picks: Picks,
+    spread: Spread,
+}
+
+/// It goes by addresses, so it is unique only while its lane is kept.
+type LaneKey = ([usize; 2], Spread);
+
+impl Lane {
+    fn key(&self) -> LaneKey {
+        ([Arc::as_ptr(&self.table).addr(), Arc::as_ptr(&self.layout).addr()], self.spread)
+    }
+
+    /// A failed write may have lost any row of the round, so the round must be read again.
+    fn lost(&self, error: impl Into<table::Error>) -> Error {
+        let error = error.into();
+        let is_passing = error.kind != table::ErrorKind::Invalid;
+        self.table.target.blame(if is_passing { Error::reread(error) } else { Error::fatal(error) })
+    }
 }
 
 pub(crate) struct Writer {
     tables: Arc<Tables>,
     checker: Checker,
+    gatherer: Gatherer,
+    spreader: Spreader,
     files: Files,
     dead_letters: Option<Slot>,
     stored_letters: Stored,
 }
 
 impl Writer {
-    pub(crate) fn new(tables: &Arc<Tables>) -> Self {
+    pub(crate) fn new(tables: &Arc<Tables>, exchange: Exchange) -> Self {
+        let shared = &tables.shared;
         Self {
             tables: tables.clone(),
             checker: Checker::new(tables),
-            files: Files::new(tables.shared.context.memory().account()),
+            gatherer: Gatherer::default(),
+            spreader: Spreader::new(exchange, shared.config.commit_interval),
+            files: Files::new(shared.context.memory().account(), shared.spilling.clone()),
             dead_letters: tables.dead_letters.clone().map(Slot::new),
             stored_letters: Stored::default(),
         }
+    }
+
+    fn take(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        let Self { gatherer, spreader, files, .. } = self;
+        let limit = files.share() / 8;
+        gatherer.add(pieces, limit, &mut |lane, rows| spreader.spread(lane, rows, files))?;
+        files.keep_within_budget(gatherer.memory_size())
     }
 }
 
@@ -60,7 +113,7 @@ impl SinkWriter for Writer {
     fn write(&mut self, batches: &[Batch], rejects: &mut dyn Rejects) -> Result<()> {
         let pieces = self.checker.check(batches, rejects)?;
         fail_point!("writer.write", |_| Err(Error::reread("storage has no space left")));
-        self.files.write(pieces)
+        self.take(pieces)
     }
 
     fn keep_dead_letters(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
@@ -74,22 +127,43 @@ impl SinkWriter for Writer {
         }
         let rows = dead_letters::rows(self.tables.shared.context.connector(), &new)?;
         let plan = slot.plan(&self.checker.intern(rows.schema_ref()), &mut Vec::new())?;
-        let (batch, misfits) = plan.projection.apply(&rows)?;
+        let (values, misfits) = plan.projection.apply(&rows)?;
         if let Some(why) = misfits.values().next() {
             return Err(table
                 .target
                 .blame(Error::fatal(format!("cannot hold a dead letter: {why}"))));
         }
-        self.files.write(vec![Piece {
-            table,
-            layout: plan.layout,
-            batch: batch.into(),
-            picks: None,
-        }])
+        let rows = Rows { values, indexes: new.iter().map(|letter| letter.index as u32).collect() };
+        let lane = Lane { spread: table.target.config.spread, layout: plan.layout, table };
+        self.take(vec![Piece { lane, rows: rows.into(), picks: None }])
+    }
+
+    fn receive(&mut self, parcel: Parcel) -> Result<()> {
+        let lane = parcel
+            .label
+            .downcast_ref()
+            .ok_or_else(|| Error::fatal("a parcel has lost its label"))?;
+        self.files.write(lane, &parcel.rows)?;
+        self.files.keep_within_budget(self.gatherer.memory_size())
+    }
+
+    fn relieve(&mut self) -> Result<()> {
+        if !self.tables.shared.context.memory().is_exceeded() {
+            return Ok(());
+        }
+        self.files.keep_within_budget(self.gatherer.memory_size())
+    }
+
+    fn hand_over(&mut self) -> Result<()> {
+        let Self { gatherer, spreader, files, .. } = self;
+        gatherer.drain(&mut |lane, rows| spreader.spread(lane, rows, files))?;
+        spreader.share_traffic();
+        self.checker.end_round();
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.checker.end_round();
+        self.spreader.end_round();
         self.files.flush()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::Schema;
-use frazil_api::{Batch, Distribution, Error, Rejects, Result, Route, metadata};
+use frazil_api::{Batch, Error, Rejects, Result, Route, metadata};
 
 use super::Picks;
 use super::slot::Slots;
@@ -49,7 +49,7 @@ impl Router {
         let templates = match (&tables.shared.config.routing, batch.route()) {
             _ if batch.is_empty() => return Ok(Vec::new()),
             (Routing::Named(_), Some(route)) => {
-                return whole(batch, chosen(route, slots)?.map(|slot| vec![slot]), rejects);
+                return whole(batch, chosen(route, slots).map(|slot| vec![slot]), rejects);
             }
             (_, Some(_)) => {
                 return Err(Error::fatal(
@@ -151,21 +151,13 @@ fn whole(batch: &Batch, to: Destinations, rejects: &mut dyn Rejects) -> Result<V
 }
 
 /// The slot of a transform's route, or why its records must be rejected.
-fn chosen(route: &Route, slots: &mut Slots) -> Result<Result<usize>> {
-    let is_chained =
-        matches!(route.distribution, None | Some(Distribution::Auto | Distribution::Forward));
-    if !is_chained || route.parallelism.is_some() {
-        return Err(Error::fatal("a transform has asked for a distribution that this sink lacks"));
-    }
+fn chosen(route: &Route, slots: &mut Slots) -> Result<usize> {
     let is_usable =
         |branch: &str| (1..=255).contains(&branch.len()) && !branch.contains(char::is_control);
     if !route.branch.as_deref().is_none_or(is_usable) {
-        return Ok(Err(Error::record(
-            "a branch must have 1 to 255 bytes and no control characters",
-        )));
+        return Err(Error::record("a branch must have 1 to 255 bytes and no control characters"));
     }
-    let name = derived_name(&route.table).map_err(Error::record);
-    Ok(name.and_then(|name| slots.find(name, route.branch.as_deref())))
+    slots.find(derived_name(&route.table).map_err(Error::record)?, route.branch.as_deref())
 }
 
 fn resolve(template: &Template, text: &str, slots: &mut Slots) -> Destinations {

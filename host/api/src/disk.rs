@@ -1,0 +1,50 @@
+//! The scratch disk that all of a worker's connectors share.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A folder for files that need not outlast the process, and a cap on their size.
+///
+/// Clones share one total.
+#[derive(Clone, Debug)]
+pub struct DiskBudget {
+    folder: Arc<Path>,
+    limit: Option<u64>,
+    used: Arc<AtomicU64>,
+}
+
+impl DiskBudget {
+    /// The extension of scratch files. The host removes any that it finds at start-up.
+    pub const EXTENSION: &str = "run";
+
+    /// Without a `limit`, files may grow for as long as a fifth of the volume stays free.
+    pub fn new(folder: &Path, limit: Option<u64>) -> Self {
+        Self { folder: folder.into(), limit, used: Arc::default() }
+    }
+
+    /// A path that has never been used.
+    pub fn new_path(&self) -> PathBuf {
+        self.folder.join(format!("{}.{}", uuid::Uuid::now_v7(), Self::EXTENSION))
+    }
+
+    /// Asks for room just before writing so many bytes. If granted, [release](Self::release) it
+    /// when the file is gone.
+    pub fn reserve(&self, bytes: u64) -> bool {
+        let limit = self.limit.unwrap_or(u64::MAX);
+        let add = |used: u64| used.checked_add(bytes).filter(|&total| total <= limit);
+        (self.limit.is_some() || self.spare_bytes() >= bytes)
+            && self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    /// Gives room back.
+    pub fn release(&self, bytes: u64) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+
+    fn spare_bytes(&self) -> u64 {
+        rustix::fs::statvfs(&*self.folder).map_or(0, |volume| {
+            volume.f_bavail.saturating_sub(volume.f_blocks / 5).saturating_mul(volume.f_frsize)
+        })
+    }
+}

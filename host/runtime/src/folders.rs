@@ -1,0 +1,41 @@
+//! The folders that a worker has to itself.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use frazil_api::{DiskBudget, Error, Result};
+
+pub(crate) enum Folder {
+    Data,
+    Spill,
+}
+
+/// Creates a folder, and keeps other workers out of it for as long as the result lives.
+pub(crate) fn lock(path: &Path, folder: Folder) -> Result<File> {
+    let (kind, lock_name) = match folder {
+        Folder::Data => ("data", "lock"),
+        Folder::Spill => ("spill", "spill.lock"),
+    };
+    let unusable = |why: String| {
+        Error::fatal(format!("cannot use the {kind} folder {}: {why}", path.display()))
+    };
+    let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join(lock_name)));
+    let lock = lock.map_err(|error| unusable(error.to_string()))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(fs::TryLockError::WouldBlock) => {
+            Err(unusable(format!("another worker has locked it; give each its own --{kind}-dir")))
+        }
+        Err(error) => Err(unusable(error.to_string())),
+    }
+}
+
+/// Removes what a killed worker has left. The folder may hold other files too.
+pub(crate) fn remove_scratch_files(folder: &Path) {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in paths.filter(|path| path.extension().is_some_and(|e| e == DiskBudget::EXTENSION)) {
+        if let Err(error) = fs::remove_file(&path) {
+            tracing::warn!("cannot remove {}: {error}", path.display());
+        }
+    }
+}

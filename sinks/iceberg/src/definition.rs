@@ -1,0 +1,38 @@
+//! The table that a connector creates for its first record.
+
+use frazil_iceberg_table::NewTable;
+use iceberg::spec::FormatVersion;
+
+use crate::Shared;
+use crate::applied::{self, PARTITION_BY, SORT_BY};
+use crate::config::TableConfig;
+use crate::schema::{self, Rules};
+
+/// The table, and the key of the property with its first writer's trace.
+pub(crate) fn define(
+    shared: &Shared,
+    table: &TableConfig,
+    rules: Rules,
+    writer: &arrow_schema::Schema,
+) -> Result<(NewTable, Option<String>), String> {
+    let TableConfig { id_columns, partition_by, sort_by, spread, .. } = table;
+    let (is_partitioned, is_sorted) = (!partition_by.0.is_empty(), !sort_by.0.is_empty());
+    spread.check(is_partitioned, !id_columns.is_empty(), is_sorted)?;
+
+    let mut properties = shared.config.create_properties.clone();
+    let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");
+    let version = if is_v3 { FormatVersion::V3 } else { FormatVersion::V2 };
+    let (schema, trace) = schema::initial(writer, id_columns, version, rules)?;
+    let spec = partition_by.bind(&schema, rules).map_err(|why| format!("partition-by: {why}"))?;
+    let sort_order = sort_by.bind(1, &schema, |name| Ok(rules.column(&schema, name)?.id));
+    let sort_order = sort_order.map_err(|why| format!("sort-by: {why}"))?;
+
+    let connector = shared.context.connector();
+    properties.insert("frazil.created-by".into(), connector.into());
+    properties.extend(trace.clone());
+    properties
+        .extend(is_partitioned.then(|| applied::property(PARTITION_BY, connector, partition_by)));
+    properties.extend(is_sorted.then(|| applied::property(SORT_BY, connector, sort_by)));
+    let table = NewTable { schema, spec: spec.into_unbound(), sort_order, properties };
+    Ok((table, trace.map(|(key, _)| key)))
+}
