@@ -134,7 +134,9 @@ impl DeadLetterQueue for Queue {
         }
         for letter in letters {
             self.enqueue(letter).map_err(|error| self.topic.failed(&error))?;
-            let payloads = [letter.key, letter.value].into_iter().flatten().map(<[u8]>::len);
+            let headers =
+                letter.origins.headers(letter.index).flat_map(|(name, value)| [Some(name), value]);
+            let payloads = headers.chain([letter.key, letter.value]).flatten().map(<[u8]>::len);
             self.unflushed_bytes +=
                 payloads.sum::<usize>() + 2 * letter.reason.len() + HEADER_BYTES;
             if self.unflushed_bytes > MAX_UNFLUSHED_BYTES {

@@ -14,7 +14,7 @@ use crate::config::KafkaConfig;
 use crate::native::batch::{BatchConsumer, Message};
 
 /// A fetch is walked several times, so it should fit the CPU's cache.
-const MAX_RECORDS: usize = 1024;
+const MAX_RECORDS: usize = 4096;
 /// How long an error shows in the status. One that lasts is left to the host's watchdog.
 const TROUBLE_LASTS: Duration = Duration::from_secs(5);
 

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+const EXTENSION: &str = "run";
+
 /// A folder for files that need not outlast the process, and a cap on their size.
 ///
 /// Clones share one total.
@@ -15,9 +17,6 @@ pub struct DiskBudget {
 }
 
 impl DiskBudget {
-    /// The extension of scratch files. The host removes any that it finds at start-up.
-    pub const EXTENSION: &str = "run";
-
     /// Without a `limit`, files may grow for as long as a fifth of the volume stays free.
     pub fn new(folder: &Path, limit: Option<u64>) -> Self {
         Self { folder: folder.into(), limit, used: Arc::default() }
@@ -25,7 +24,14 @@ impl DiskBudget {
 
     /// A path that has never been used.
     pub fn new_path(&self) -> PathBuf {
-        self.folder.join(format!("{}.{}", uuid::Uuid::now_v7(), Self::EXTENSION))
+        self.folder.join(format!("{}.{}", uuid::Uuid::now_v7(), EXTENSION))
+    }
+
+    /// Whether a path is named as [`Self::new_path`] names them. The host removes those at start-up.
+    pub fn is_scratch_file(path: &Path) -> bool {
+        let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
+        path.extension().is_some_and(|found| found == EXTENSION)
+            && uuid::Uuid::try_parse(stem).is_ok()
     }
 
     /// Asks for room just before writing so many bytes. If granted, [release](Self::release) it

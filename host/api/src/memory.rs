@@ -1,7 +1,7 @@
 //! The one budget that all of a worker's buffers share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The bytes that a worker's queues, batches and writers may hold between them.
 ///
@@ -17,6 +17,7 @@ struct Totals {
     /// The part of `used` that is reserved.
     reserved: AtomicUsize,
     accounts: AtomicUsize,
+    turn: Mutex<()>,
 }
 
 impl MemoryBudget {
@@ -50,10 +51,10 @@ impl MemoryBudget {
     /// Sets aside `most` bytes, or less if room is short, but none if there is no room for `least`.
     pub fn reserve(&self, least: usize, most: usize) -> Option<Charge> {
         let Totals { limit, used, reserved, .. } = &*self.0;
-        // A quarter stays for the writers, and each reservation leaves most of the rest to others.
+        // More than the least comes out of the first third, and a quarter stays for the writers.
         let grant = |taken: usize| {
-            let room = (limit - limit / 4).saturating_sub(taken);
-            (room >= least).then(|| (room / 3).min(most).max(least))
+            let spare = (limit / 3).saturating_sub(taken) / 4 * 3;
+            (taken + least <= limit - limit / 4).then(|| spare.min(most).max(least))
         };
         let before = reserved.fetch_update(Relaxed, Relaxed, |taken| Some(taken + grant(taken)?));
         let bytes = grant(before.ok()?)?;
@@ -107,6 +108,11 @@ impl MemoryAccount {
         excess.min(held.saturating_sub(self.share())).max(overdue)
     }
 
+    /// Blocks until no other holder has the turn. Take it for work that needs more than a share.
+    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.totals.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// An equal share of what is not reserved.
     pub fn share(&self) -> usize {
         let Totals { limit, reserved, accounts, .. } = &*self.totals;
@@ -143,7 +149,7 @@ mod tests {
     fn reservations_shrink_and_then_fail_before_the_writers_starve() {
         let budget = MemoryBudget::new(120);
         let held: Vec<Charge> = std::iter::from_fn(|| budget.reserve(15, 25)).collect();
-        assert_eq!(held.iter().map(Charge::bytes).collect::<Vec<_>>(), [25, 21, 15, 15]);
+        assert_eq!(held.iter().map(Charge::bytes).collect::<Vec<_>>(), [25, 15, 15, 15, 15]);
         drop(held);
         assert_eq!(budget.account().share(), 120);
     }

@@ -53,9 +53,10 @@ impl Drop for Postage {
 }
 
 impl Inboxes {
-    /// Whether tasks must stop reading. A queue can thus overshoot by what each has in hand.
-    pub(crate) fn is_any_full(&self) -> bool {
-        self.queues.iter().any(|(_, bytes)| bytes.load(Relaxed) > self.limit)
+    /// Whether a task must stop reading. A queue can thus overshoot by what each has in hand.
+    pub(crate) fn is_any_full_but(&self, own: usize) -> bool {
+        let mut others = self.queues.iter().enumerate().filter(|(id, _)| *id != own);
+        others.any(|(_, (_, bytes))| bytes.load(Relaxed) > self.limit)
     }
 
     fn post(&self, to: usize, parcel: Parcel) {

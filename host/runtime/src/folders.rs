@@ -33,7 +33,7 @@ pub(crate) fn lock(path: &Path, folder: Folder) -> Result<File> {
 /// Removes what a killed worker has left. The folder may hold other files too.
 pub(crate) fn remove_scratch_files(folder: &Path) {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    for path in paths.filter(|path| path.extension().is_some_and(|e| e == DiskBudget::EXTENSION)) {
+    for path in paths.filter(|path| DiskBudget::is_scratch_file(path)) {
         if let Err(error) = fs::remove_file(&path) {
             tracing::warn!("cannot remove {}: {error}", path.display());
         }

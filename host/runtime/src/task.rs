@@ -105,7 +105,9 @@ impl Running {
         loop {
             let served = match &mut reader {
                 None => self.obey(POLL_TIMEOUT),
-                Some(_) if self.task.inboxes.is_any_full() => self.obey(BRISK_TIMEOUT),
+                Some(_) if self.task.inboxes.is_any_full_but(self.task.id) => {
+                    self.obey(BRISK_TIMEOUT)
+                }
                 Some(reader) => {
                     self.obey(Duration::ZERO).and_then(|()| self.step(&mut **reader, &mut outage))
                 }
@@ -179,15 +181,17 @@ impl Running {
             let must_wait = self.is_held || self.is_at_barrier;
             let timeout = if must_wait { POLL_TIMEOUT } else { left.min(POLL_TIMEOUT) };
             let command = self.task.commands.recv_timeout(timeout).ok();
-            let is_done = command.is_none() && !must_wait && left <= POLL_TIMEOUT;
+            let has_rested = command.is_none() && left <= POLL_TIMEOUT;
             match command {
                 Some(Command::Dismiss) => return Err(Halt::Dismissed),
                 Some(command) => self.carry_out(command),
                 None => _ = self.with_chain(|chain| chain.writer().relieve()),
             }
+            // Parcels that never stop coming must not keep a task from its own partitions.
+            let is_done = has_rested || Instant::now() > until + BRISK_TIMEOUT;
             match &self.spoiled {
                 Some(error) if was_sound => return Err(Halt::Spoiled(error.clone())),
-                _ if is_done => return Ok(()),
+                _ if is_done && !self.is_held && !self.is_at_barrier => return Ok(()),
                 _ => {}
             }
         }

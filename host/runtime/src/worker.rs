@@ -8,14 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fail::fail_point;
-use frazil_api::{
-    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, MemoryBudget, Offsets, Plugins,
-};
+use frazil_api::{Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Offsets, Plugins};
 use futures::future::join_all;
 use parking_lot::Mutex;
 
 use crate::folders::{self, Folder};
 use crate::handle::Handle;
+use crate::memory::MemoryWatch;
 use crate::pipeline::Pipeline;
 use crate::status::{State, Status};
 use crate::store::{ConnectorState, Order, Store};
@@ -65,7 +64,7 @@ type Outcome<T> = Result<T, WorkerError>;
 pub struct Worker {
     plugins: Plugins,
     options: WorkerOptions,
-    memory: MemoryBudget,
+    memory: MemoryWatch,
     disk: DiskBudget,
     orders: Store<Order>,
     states: Store<BTreeMap<String, String>>,
@@ -92,7 +91,7 @@ impl Worker {
         let worker = Self {
             orders: Store::open(options.data_dir.join("connectors.json"))?,
             states: Store::open(options.data_dir.join("state.json"))?,
-            memory: MemoryBudget::new(budget(options.memory)),
+            memory: MemoryWatch::start(options.memory),
             disk: DiskBudget::new(&spill_dir, options.disk),
             connectors: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
@@ -239,7 +238,7 @@ impl Worker {
         let state = Arc::new(ConnectorState { store: self.states.clone(), connector: name.into() });
         let runtime = tokio::runtime::Handle::current();
         let context =
-            Context::new(name, &self.options.data_dir, state, self.memory.clone(), runtime)
+            Context::new(name, &self.options.data_dir, state, self.memory.budget.clone(), runtime)
                 .with_disk(self.disk.clone());
         let mut effective = self.options.defaults.clone();
         effective.extend(config.clone());
@@ -272,13 +271,6 @@ impl Worker {
         fail_point!("connector.after-save");
         Ok(())
     }
-}
-
-/// What is left of the process's memory for the buffers that are counted. The rest is for the
-/// program itself, table metadata, and what the allocator has yet to give back.
-fn budget(memory: usize) -> usize {
-    const PROGRAM_BYTES: usize = 32 << 20;
-    memory.saturating_sub(PROGRAM_BYTES) / 3 * 2
 }
 
 impl fmt::Display for WorkerError {

@@ -56,13 +56,14 @@ impl Storage {
         let file = create_folder(path.parent().unwrap_or(&path))
             .and_then(|()| File::create_new(&path))
             .map_err(|error| failed("create", &path, &error))?;
-        Ok(NewFile { writer: BufWriter::with_capacity(64 << 10, file), path, is_finished: false })
+        Ok(NewFile { writer: Some(buffered(file)), path, is_finished: false })
     }
 }
 
 /// A file being written. Dropping it before it is finished removes it.
 pub(crate) struct NewFile {
-    writer: BufWriter<File>,
+    /// Missing while the file rests.
+    writer: Option<BufWriter<File>>,
     path: PathBuf,
     is_finished: bool,
 }
@@ -71,24 +72,39 @@ impl NewFile {
     /// Makes the file and its name durable, and returns its size. Blocks.
     pub(crate) fn finish(&mut self) -> Result<u64> {
         let mut sync = || {
-            self.writer.flush()?;
-            self.writer.get_ref().sync_all()?;
+            self.flush()?;
+            self.writer()?.get_ref().sync_all()?;
             sync_parent(&self.path)?;
-            self.writer.get_ref().metadata()
+            self.writer()?.get_ref().metadata()
         };
         let size = sync().map_err(|error| failed("write", &self.path, &error))?.len();
         self.is_finished = true;
         Ok(size)
     }
+
+    /// Closes the descriptor until the next write, so that thousands of files can be under way.
+    /// The data is synced first, since a later descriptor would not be told of a failure. Blocks.
+    pub(crate) fn rest(&mut self) -> Result<()> {
+        let Some(mut writer) = self.writer.take() else { return Ok(()) };
+        let synced = writer.flush().and_then(|()| writer.get_ref().sync_data());
+        synced.map_err(|error| failed("write", &self.path, &error))
+    }
+
+    fn writer(&mut self) -> io::Result<&mut BufWriter<File>> {
+        Ok(match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(buffered(File::options().append(true).open(&self.path)?)),
+        })
+    }
 }
 
 impl Write for NewFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer.write(bytes)
+        self.writer()?.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
+        self.writer.as_mut().map_or(Ok(()), Write::flush)
     }
 }
 
@@ -98,6 +114,10 @@ impl Drop for NewFile {
             let _ = fs::remove_file(&self.path);
         }
     }
+}
+
+fn buffered(file: File) -> BufWriter<File> {
+    BufWriter::with_capacity(64 << 10, file)
 }
 
 /// Like other Iceberg writers, this takes a `file:` location literally, with no percent-decoding.

@@ -15,9 +15,8 @@ pub(crate) fn define(
     rules: Rules,
     writer: &arrow_schema::Schema,
 ) -> Result<(NewTable, Option<String>), String> {
-    let TableConfig { id_columns, partition_by, sort_by, spread, .. } = table;
+    let TableConfig { id_columns, partition_by, sort_by, .. } = table;
     let (is_partitioned, is_sorted) = (!partition_by.0.is_empty(), !sort_by.0.is_empty());
-    spread.check(is_partitioned, !id_columns.is_empty(), is_sorted)?;
 
     let mut properties = shared.config.create_properties.clone();
     let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");

@@ -234,6 +234,10 @@ impl Target {
             let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
             return Err(self.uncreatable(why));
         }
+        let TableConfig { partition_by, id_columns, sort_by, spread, .. } = &self.config;
+        let checked =
+            spread.check(!partition_by.0.is_empty(), !id_columns.is_empty(), !sort_by.0.is_empty());
+        checked.map_err(Error::fatal)?;
         self.rules.check_first_record(writer).map_err(Error::record)?;
         let defined = definition::define(&self.shared, &self.config, self.rules, writer);
         let (definition, trace_key) =

@@ -20,6 +20,8 @@ pub(super) struct Column {
     pub values: Values,
     /// The bytes that any row takes here, before its strings and lists.
     pub weight: usize,
+    /// The rows and the string bytes of the last batch.
+    pub last_size: (usize, usize),
 }
 
 /// The branch number, if any, that precedes a value with one real type.
@@ -116,6 +118,29 @@ impl Column {
             valid.push(present);
         }
         Ok(())
+    }
+
+    /// Makes room for a batch like the last, so that the commonest buffers need not grow by copying.
+    pub(super) fn reserve(&mut self) {
+        let [rows, bytes] = [self.last_size.0, self.last_size.1].map(|size| size + size / 8);
+        if let Some(valid) = &mut self.valid {
+            valid.reserve(rows);
+        }
+        match &mut self.values {
+            Values::Boolean(values) => values.reserve(rows),
+            Values::Int(values) => values.reserve(rows),
+            Values::Long(values) => values.reserve(rows),
+            Values::Double(values) => values.reserve(rows),
+            Values::Bytes(strings) | Values::String(strings) | Values::Rendered(strings, _) => {
+                strings.ends.0.reserve(rows);
+                strings.bytes.reserve(bytes);
+            }
+            Values::Struct(members) | Values::Union(members) => {
+                members.iter_mut().for_each(Self::reserve)
+            }
+            Values::List { item, .. } => item.reserve(),
+            _ => {}
+        }
     }
 
     pub(super) fn push_raw_bytes(&mut self, bytes: &[u8]) {

@@ -63,6 +63,12 @@ fn one(column: &mut Column) -> Finished<Option<ArrayRef>> {
         }
         _ => return Ok(None),
     };
+    let bytes = match array.data_type() {
+        DataType::Utf8 => array.as_string::<i32>().values().len(),
+        DataType::Binary => array.as_binary::<i32>().values().len(),
+        _ => 0,
+    };
+    column.last_size = (array.len(), bytes);
     Ok(Some(array))
 }
 

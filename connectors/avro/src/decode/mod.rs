@@ -61,6 +61,9 @@ impl Decoder {
         utf8: Utf8Check,
         spent: &mut usize,
     ) -> Result<()> {
+        if self.rows == 0 {
+            self.columns.iter_mut().for_each(Column::reserve);
+        }
         let mut cursor = Cursor::new(datum, utf8);
         let decoded = self.decode(&mut cursor);
         *spent += cursor.spent();

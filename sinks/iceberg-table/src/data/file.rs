@@ -11,6 +11,7 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{LogicalType, Type as PhysicalType};
 use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::Layout;
@@ -87,10 +88,14 @@ pub(super) struct OpenFile {
 }
 
 impl OpenFile {
-    pub(super) fn create(layout: &Arc<Layout>, partition: &Struct) -> Result<Self> {
+    pub(super) fn create(
+        layout: &Arc<Layout>,
+        partition: &Struct,
+        properties: WriterProperties,
+    ) -> Result<Self> {
         let location = layout.new_location(&layout.partitioner.folder(partition));
         let options = ArrowWriterOptions::new()
-            .with_properties(layout.properties.parquet())
+            .with_properties(properties)
             .with_parquet_schema(layout.parquet_schema.clone())
             .with_skip_arrow_metadata(true);
         let file = layout.storage().create(&location)?;
@@ -114,8 +119,14 @@ impl OpenFile {
         Ok(())
     }
 
-    pub(super) fn end_row_group(&mut self) -> Result<()> {
+    fn end_row_group(&mut self) -> Result<()> {
         self.writer.flush().map_err(|error| failed(&self.location, error))
+    }
+
+    /// Ends the row group, and gives up the file's descriptor until more rows come.
+    pub(super) fn rest(&mut self) -> Result<()> {
+        self.end_row_group()?;
+        self.writer.inner_mut().rest()
     }
 
     /// Whether the file is within a tenth of its target size.
@@ -130,10 +141,6 @@ impl OpenFile {
             0 => 0,
             _ => self.writer.memory_size() + self.layout.encoder_bytes(),
         }
-    }
-
-    pub(super) fn row_group_size(&self) -> usize {
-        self.writer.in_progress_size()
     }
 
     pub(super) fn close(mut self) -> Result<WrittenFile> {

@@ -118,10 +118,8 @@ impl Layout {
         format!("spec {} {} {order}", self.spec.spec_id(), self.partitioning_id())
     }
 
-    /// The values of the identifier fields, in the order of their ids.
-    pub fn identifiers(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let mut ids: Vec<i32> = self.schema.identifier_field_ids().collect();
-        ids.sort_unstable();
+    /// The values of those of these columns that are outside lists and maps.
+    pub fn values(&self, ids: &[i32], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let sources =
             ids.iter().filter_map(|&id| Source::new(&self.schema, id, Transform::Identity));
         sources.map(|source| source.values(batch)).collect()

@@ -1,6 +1,7 @@
 //! From Arrow batches to Parquet data files: partitioning, sorting, buffering, and column metrics.
 
 mod buffer;
+mod dictionary;
 mod file;
 mod layout;
 mod metrics;

@@ -7,6 +7,7 @@ use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::ColumnPath;
 
+use super::dictionary::Variety;
 use crate::{Error, Result};
 
 const CODEC: &str = "write.parquet.compression-codec";
@@ -94,7 +95,8 @@ impl WriteProperties {
         self.column_metrics.get(column).copied().or(default)
     }
 
-    pub(super) fn parquet(&self) -> WriterProperties {
+    /// For a file of about so many `rows`.
+    pub(super) fn parquet(&self, variety: &Variety, rows: usize) -> WriterProperties {
         let mut builder = WriterProperties::builder()
             .set_created_by(format!("frazil version {}", env!("CARGO_PKG_VERSION")))
             .set_compression(self.compression)
@@ -104,6 +106,10 @@ impl WriteProperties {
         for (column, &share) in &self.bloom_filters {
             let path = ColumnPath::new(column.split('.').map(Into::into).collect());
             builder = builder.set_column_bloom_filter_fpp(path, share);
+        }
+        for column in variety.too_varied(rows, self.dictionary_bytes) {
+            builder =
+                builder.set_column_dictionary_enabled(ColumnPath::new(vec![column.into()]), false);
         }
         builder.build()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use iceberg::spec::Struct;
 
+use super::dictionary::Variety;
 use super::file::OpenFile;
 use super::{Layout, WrittenFile};
 use crate::Result;
@@ -14,17 +15,20 @@ pub(super) struct Output {
     pub layout: Arc<Layout>,
     /// The size at which a row group ends. It waits in memory until then.
     pub row_group_bytes: usize,
+    pub variety: Variety,
     pub written: Vec<WrittenFile>,
 }
 
 pub(super) struct Rolling {
     partition: Struct,
-    pub file: Option<OpenFile>,
+    file: Option<Box<OpenFile>>,
+    /// The rows that the next file is likely to get.
+    pub expected_rows: usize,
 }
 
 impl Rolling {
     pub(super) fn new(partition: Struct) -> Self {
-        Self { partition, file: None }
+        Self { partition, file: None, expected_rows: 0 }
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch, output: &mut Output) -> Result<()> {
@@ -35,7 +39,13 @@ impl Rolling {
         for start in (0..batch.num_rows()).step_by(step) {
             let file = match &mut self.file {
                 Some(file) => file,
-                none => none.insert(OpenFile::create(&output.layout, &self.partition)?),
+                none => {
+                    let properties =
+                        output.layout.properties.parquet(&output.variety, self.expected_rows);
+                    none.insert(
+                        OpenFile::create(&output.layout, &self.partition, properties)?.into(),
+                    )
+                }
             };
             let rows = batch.slice(start, step.min(batch.num_rows() - start));
             file.write(&rows, output.row_group_bytes)?;
@@ -47,11 +57,16 @@ impl Rolling {
     }
 
     pub(super) fn close(&mut self, output: &mut Output) -> Result<()> {
-        output.written.extend(self.file.take().map(OpenFile::close).transpose()?);
+        output.written.extend(self.file.take().map(|file| file.close()).transpose()?);
         Ok(())
     }
 
+    /// Frees the memory and the descriptor of the open file, which later rows continue.
+    pub(super) fn rest(&mut self) -> Result<()> {
+        self.file.as_mut().map_or(Ok(()), |file| file.rest())
+    }
+
     pub(super) fn memory_size(&self) -> usize {
-        self.file.as_ref().map_or(0, OpenFile::memory_size)
+        self.file.as_ref().map_or(0, |file| file.memory_size())
     }
 }

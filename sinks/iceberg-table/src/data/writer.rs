@@ -1,28 +1,29 @@
 //! Writes batches into files of the target size: at once for busy partitions, at the end for others.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::take::take_record_batch;
-use iceberg::spec::Struct;
 
 use super::buffer::{Buffer, BufferCounts, Slice, Spilling};
+use super::dictionary::Variety;
 use super::rolling::{Output, Rolling};
 use super::{Layout, WrittenFile};
 use crate::{Error, Result};
 
 /// Partitions are judged each time that this many bytes of rows have come.
 const REVIEW_BYTES: usize = 4 << 20;
-/// An open file costs a descriptor, and an encoder for each column. So a partition of an unsorted
-/// table gets one only when it has buffered this much, and has this share of the latest rows.
+/// An open row group costs an encoder for each column. So the rows of an unsorted table's partition
+/// bypass the buffer only once it has this much there, and this share of the latest rows.
 const BUSY_BYTES: usize = 8 << 20;
 const BUSY_ONE_IN: usize = 16;
-const MAX_OPEN_FILES: usize = 32;
-/// After this many reviews without rows, a partition's row group is written out, unless it is
-/// small. In a stream ordered by time that is the usual fate of a partition, long before the commit.
+/// After this many reviews without rows, a partition is busy no more. In a stream ordered by time
+/// that is the usual fate of a partition, long before the commit.
 const QUIET_REVIEWS: usize = 4;
-const MIN_ROW_GROUP_BYTES: usize = 4 << 20;
+/// A buffer with so few partitions, and so much of each, becomes row groups rather than a run.
+const MAX_ROW_GROUPS_AT_ONCE: usize = 16;
+const MIN_BYTES_FOR_ROW_GROUP: usize = 512 << 10;
 /// A batch with no more partitions than this is split, so that its parts never need sorting.
 const FEW_PARTITIONS: usize = 4;
 
@@ -35,8 +36,8 @@ pub struct DataWriter {
     /// Partitions are numbered as they first come.
     numbers: HashMap<Box<[u8]>, u32, foldhash::fast::RandomState>,
     partitions: Vec<Partition>,
-    /// By number, the busy partitions, whose rows bypass the buffer.
-    streams: BTreeMap<u32, Rolling>,
+    /// The partitions whose rows bypass the buffer.
+    busy: BTreeSet<u32>,
     buffer: Buffer,
     rows: u64,
     unreviewed_bytes: usize,
@@ -45,7 +46,7 @@ pub struct DataWriter {
 }
 
 struct Partition {
-    values: Struct,
+    files: Rolling,
     /// Its bytes in the buffer's memory, unless some of its rows are on disk.
     buffered: Option<usize>,
     unreviewed_bytes: usize,
@@ -63,10 +64,15 @@ impl DataWriter {
         let row_group_bytes = layout.properties.row_group_bytes.min(max_row_group_bytes);
         Self {
             buffer: Buffer::new(layout.clone(), spilling),
-            output: Output { layout, row_group_bytes, written: Vec::new() },
+            output: Output {
+                layout,
+                row_group_bytes,
+                variety: Variety::default(),
+                written: Vec::new(),
+            },
             numbers: HashMap::default(),
             partitions: Vec::new(),
-            streams: BTreeMap::new(),
+            busy: BTreeSet::new(),
             rows: 0,
             unreviewed_bytes: 0,
             reviews: 0,
@@ -83,14 +89,10 @@ impl DataWriter {
         let (slice, present) = self.number(batch)?;
         let is_unsorted = self.output.layout.sorter.is_none();
         let is_few = is_unsorted && present.len() <= FEW_PARTITIONS;
-        let apart =
-            present.into_iter().filter(|number| is_few || self.streams.contains_key(number));
+        let apart = present.into_iter().filter(|number| is_few || self.busy.contains(number));
         let (parts, rest) = split(slice, &apart.collect::<Vec<_>>())?;
         for part in parts.into_iter().chain(rest) {
-            match part.only_partition().and_then(|number| self.streams.get_mut(&number)) {
-                Some(stream) => stream.write(&part.rows, &mut self.output)?,
-                None => self.buffer.push(part)?,
-            }
+            self.place(part)?;
         }
         if is_unsorted && self.unreviewed_bytes >= REVIEW_BYTES {
             self.review()?;
@@ -117,19 +119,23 @@ impl DataWriter {
         }
     }
 
-    /// Frees its largest part: ends a row group, or spills the buffer. If that cannot spill, its
-    /// rows become files early.
+    /// Frees its largest part. That ends a row group, or moves the buffer into row groups or a run.
+    /// If it can do neither, its rows become files early.
     pub fn shrink(&mut self) -> Result<()> {
         self.buffer.counts.preemptions += 1;
-        let files = self.streams.values_mut().filter_map(|stream| stream.file.as_mut());
-        match files.max_by_key(|file| file.memory_size()) {
-            Some(file) if file.memory_size() > self.buffer.memory_size() => file.end_row_group()?,
-            _ if self.buffer.spill() => {
-                for partition in &mut self.partitions {
-                    partition.buffered.take_if(|bytes| *bytes > 0);
-                }
+        self.survey();
+        let size = |number: &u32| self.partitions[*number as usize].files.memory_size();
+        let largest = self.busy.iter().copied().max_by_key(size);
+        if let Some(number) = largest.filter(|number| size(number) > self.buffer.memory_size()) {
+            self.calm(number)?;
+        } else if self.can_make_row_groups() {
+            self.drain(|files, _| files.rest())?;
+        } else if self.buffer.spill() {
+            for partition in &mut self.partitions {
+                partition.buffered.take_if(|bytes| *bytes > 0);
             }
-            _ => self.drain()?,
+        } else {
+            self.drain(Rolling::close)?;
         }
         self.measure();
         Ok(())
@@ -137,10 +143,14 @@ impl DataWriter {
 
     /// Makes every row durable, and returns the files with what it took to make them.
     pub fn finish(mut self) -> Result<(Vec<WrittenFile>, BufferCounts)> {
-        for mut stream in std::mem::take(&mut self.streams).into_values() {
-            stream.close(&mut self.output)?;
+        for number in std::mem::take(&mut self.busy) {
+            self.partitions[number as usize].files.close(&mut self.output)?;
         }
-        self.drain()?;
+        self.survey();
+        self.drain(Rolling::close)?;
+        for partition in &mut self.partitions {
+            partition.files.close(&mut self.output)?;
+        }
         let (taken, written) =
             (self.rows, self.output.written.iter().map(WrittenFile::rows).sum::<u64>());
         if written != taken {
@@ -158,7 +168,7 @@ impl DataWriter {
             let number = self.numbers.get(key).copied().unwrap_or_else(|| {
                 let (number, values) = (self.partitions.len() as u32, keys.partition(rows.start));
                 self.partitions.push(Partition {
-                    values,
+                    files: Rolling::new(values),
                     buffered: Some(0),
                     unreviewed_bytes: 0,
                     last_review: 0,
@@ -168,89 +178,109 @@ impl DataWriter {
             });
             let (partition, bytes) =
                 (&mut self.partitions[number as usize], rows.len() * row_bytes);
-            partition.buffered = partition.buffered.map(|buffered| buffered + bytes);
+            let is_busy = self.busy.contains(&number);
+            partition.buffered =
+                partition.buffered.map(|buffered| buffered + if is_busy { 0 } else { bytes });
+            partition.files.expected_rows += rows.len();
             partition.unreviewed_bytes += bytes;
             partition.last_review = self.reviews;
             self.unreviewed_bytes += bytes;
             numbers.resize(rows.end, number);
-            if present.len() <= FEW_PARTITIONS || self.streams.contains_key(&number) {
+            if present.len() <= FEW_PARTITIONS || is_busy {
                 present.extend(Some(number).filter(|number| !present.contains(number)));
             }
         }
         Ok((Slice { rows: batch.clone(), partitions: numbers.into() }, present))
     }
 
-    /// Opens files for the partitions that have become busy, and rests those that have gone quiet.
+    fn place(&mut self, slice: Slice) -> Result<()> {
+        match slice.only_partition().filter(|number| self.busy.contains(number)) {
+            Some(number) => {
+                self.partitions[number as usize].files.write(&slice.rows, &mut self.output)
+            }
+            None => self.buffer.push(slice),
+        }
+    }
+
+    /// Finds the partitions that have become busy, and those that have gone quiet.
     fn review(&mut self) -> Result<()> {
         let enough = BUSY_BYTES.max(self.output.layout.encoder_bytes());
-        let mut busy = Vec::new();
+        let mut now_busy = Vec::new();
         for (number, partition) in (0..).zip(&mut self.partitions) {
-            let has_share = std::mem::take(&mut partition.unreviewed_bytes) * BUSY_ONE_IN
-                >= self.unreviewed_bytes;
-            if has_share
-                && partition.buffered >= Some(enough)
-                && !self.streams.contains_key(&number)
-            {
-                self.streams.insert(number, Rolling::new(partition.values.clone()));
-                busy.push(number);
+            let latest = std::mem::take(&mut partition.unreviewed_bytes);
+            if latest * BUSY_ONE_IN >= self.unreviewed_bytes && partition.buffered >= Some(enough) {
+                partition.buffered = Some(0);
+                // Far more are likely to follow.
+                partition.files.expected_rows *= BUSY_ONE_IN;
+                now_busy.push(number);
             }
         }
-        let buffered = if busy.is_empty() { Vec::new() } else { self.buffer.take_from_memory() };
-        for slice in buffered {
-            let (parts, rest) = split(slice, &busy)?;
-            for part in parts {
-                if let Some(stream) = self.streams.get_mut(&part.partitions[0]) {
-                    stream.write(&part.rows, &mut self.output)?;
-                }
+        if !now_busy.is_empty() {
+            self.survey();
+            self.busy.extend(&now_busy);
+            for slice in self.buffer.take_from_memory() {
+                let (parts, rest) = split(slice, &now_busy)?;
+                parts.into_iter().chain(rest).try_for_each(|part| self.place(part))?;
             }
-            rest.map_or(Ok(()), |rest| self.buffer.push(rest))?;
         }
 
         (self.reviews, self.unreviewed_bytes) = (self.reviews + 1, 0);
-        let quiet_for = |number: &u32| self.reviews - self.partitions[*number as usize].last_review;
-        for (_, stream) in self.streams.iter_mut().filter(|(n, _)| quiet_for(n) > QUIET_REVIEWS) {
-            if let Some(file) = &mut stream.file
-                && file.row_group_size() >= MIN_ROW_GROUP_BYTES
-            {
-                file.end_row_group()?;
-            }
-        }
-        let mut open: Vec<_> = self.streams.iter_mut().filter(|(_, s)| s.file.is_some()).collect();
-        open.sort_by_key(|(number, _)| quiet_for(number));
-        open.into_iter()
-            .skip(MAX_OPEN_FILES)
-            .try_for_each(|(_, stream)| stream.close(&mut self.output))
+        let is_quiet = |number: &u32| {
+            self.reviews - self.partitions[*number as usize].last_review > QUIET_REVIEWS
+        };
+        let quiet: Vec<u32> = self.busy.iter().copied().filter(is_quiet).collect();
+        quiet.into_iter().try_for_each(|number| self.calm(number))
     }
 
-    /// Turns the buffer into files, with one open at a time.
-    fn drain(&mut self) -> Result<()> {
+    /// Ends a busy partition's row group. Its later rows wait in the buffer, for the same file.
+    fn calm(&mut self, number: u32) -> Result<()> {
+        self.busy.remove(&number);
+        self.partitions[number as usize].files.rest()
+    }
+
+    fn can_make_row_groups(&self) -> bool {
+        let buffered =
+            self.partitions.iter().filter(|partition| partition.buffered != Some(0)).count();
+        self.output.layout.sorter.is_none()
+            && !self.buffer.has_runs()
+            && buffered <= MAX_ROW_GROUPS_AT_ONCE
+            && self.buffer.memory_size() >= buffered * MIN_BYTES_FOR_ROW_GROUP
+    }
+
+    /// Takes a look at the rows in memory, before any of them leave it.
+    fn survey(&mut self) {
+        if !self.output.variety.is_settled && self.buffer.memory_size() > 0 {
+            self.output.variety = Variety::of(self.buffer.batches());
+        }
+    }
+
+    /// Empties the buffer into the partitions' files, calling `leave` after the rows of each.
+    fn drain(&mut self, leave: fn(&mut Rolling, &mut Output) -> Result<()>) -> Result<()> {
         let Self { buffer, output, partitions, .. } = self;
         buffer.drain(|sorted| {
-            let mut current: Option<(u32, Rolling)> = None;
+            let mut current = None;
             for slice in sorted {
                 let Slice { rows, partitions: numbers } = slice?;
                 let mut start = 0;
                 for run in numbers.chunk_by(u32::eq) {
-                    if let Some((_, mut done)) = current.take_if(|(number, _)| *number != run[0]) {
-                        done.close(output)?;
+                    let number = run[0] as usize;
+                    if let Some(done) = current.replace(number).filter(|&done| done != number) {
+                        leave(&mut partitions[done].files, output)?;
                     }
-                    let new = || (run[0], Rolling::new(partitions[run[0] as usize].values.clone()));
-                    current
-                        .get_or_insert_with(new)
-                        .1
-                        .write(&rows.slice(start, run.len()), output)?;
+                    partitions[number].files.write(&rows.slice(start, run.len()), output)?;
                     start += run.len();
                 }
             }
-            current.map_or(Ok(()), |(_, mut last)| last.close(output))
+            current.map_or(Ok(()), |last| leave(&mut partitions[last].files, output))
         })?;
         partitions.iter_mut().for_each(|partition| partition.buffered = Some(0));
         Ok(())
     }
 
     fn measure(&mut self) {
-        let streams: usize = self.streams.values().map(Rolling::memory_size).sum();
-        self.memory_size = streams + self.buffer.memory_size();
+        let open =
+            self.busy.iter().map(|&number| self.partitions[number as usize].files.memory_size());
+        self.memory_size = open.sum::<usize>() + self.buffer.memory_size();
     }
 }
 

@@ -55,13 +55,13 @@ impl TableOptions {
             })
         });
         let (mode, parallelism) = (mode?, parallelism?);
-        let is_forward =
-            |scope| mode.scopes().any(|found| found == (scope, &Distribution::Forward));
+        let mode_of = |scope| mode.scopes().find(|(own, _)| *own == scope).map(|(_, mode)| *mode);
+        let is_forward = |scope| mode_of(scope).or(mode_of(None)) == Some(Distribution::Forward);
         if let Some((scope, _)) = parallelism.scopes().find(|(scope, _)| is_forward(*scope)) {
             let key = scope
                 .map_or(PARALLELISM.default.name.into(), |table| PARALLELISM.specific.fill(table));
             return Err(
-                settings.refuse(&key, "under forward, every task writes; remove one of the two")
+                settings.refuse(&key, "under forward, every task writes; remove it, or set another distribution-mode beside it")
             );
         }
         Ok(Self {

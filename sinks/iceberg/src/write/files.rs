@@ -19,7 +19,7 @@ pub(super) struct Files {
     /// By table and layout. Rows of an old layout may still arrive after those of a new one.
     open: FastMap<[usize; 2], Open>,
     held_bytes: usize,
-    /// The most that any one table will need in order to make its files.
+    /// The most that any one table will need in order to make its files, up to half the share.
     working_bytes: usize,
     rows: u64,
 }
@@ -50,16 +50,17 @@ impl Files {
     pub(super) fn write(&mut self, lane: &Lane, rows: &RecordBatch) -> Result<()> {
         self.rows += rows.num_rows() as u64;
         let open = self.open.entry(lane.key().0).or_insert_with(|| {
-            let row_group_bytes = (self.memory.share() / 4).max(MIN_FREED_BYTES);
-            let writer =
-                DataWriter::new(lane.layout.clone(), row_group_bytes, self.spilling.clone());
+            let quarter = (self.memory.share() / 4).max(MIN_FREED_BYTES);
+            let spilling = self.spilling.clone().map(|spilling| spilling.within(quarter));
+            let writer = DataWriter::new(lane.layout.clone(), quarter, spilling);
             Open { lane: lane.clone(), writer, last_row: 0 }
         });
         open.last_row = self.rows;
         self.held_bytes -= open.writer.memory_size();
         let written = open.writer.write(rows);
         self.held_bytes += open.writer.memory_size();
-        self.working_bytes = self.working_bytes.max(open.writer.working_size());
+        self.working_bytes =
+            self.working_bytes.max(open.writer.working_size()).min(self.memory.share() / 2);
         written.map_err(|error| lane.lost(error))
     }
 
@@ -77,6 +78,7 @@ impl Files {
                 break;
             };
             self.held_bytes -= writer.memory_size();
+            let _turn = turn(&self.memory, writer);
             writer.shrink().map_err(|error| lane.lost(error))?;
             self.held_bytes += writer.memory_size();
         }
@@ -85,10 +87,12 @@ impl Files {
 
     pub(super) fn flush(&mut self) -> Result<()> {
         let mut all: Vec<Open> = std::mem::take(&mut self.open).into_values().collect();
-        all.sort_by_key(|open| open.last_row);
+        all.sort_by_key(|open| (open.lane.layout.schema().schema_id(), open.last_row));
         for Open { lane, writer, .. } in all {
             self.held_bytes -= writer.memory_size();
+            let turn = turn(&self.memory, &writer);
             let (files, counts) = writer.finish().map_err(|error| lane.lost(error))?;
+            drop(turn);
             let target = &lane.table.target;
             target.shared.reports.count(&target.config, counts);
             lane.table.add(files);
@@ -98,4 +102,9 @@ impl Files {
         self.memory.report(0);
         Ok(())
     }
+}
+
+/// Writers that need more room to work than they have kept free take turns, and use each other's.
+fn turn<'a>(memory: &'a MemoryAccount, writer: &DataWriter) -> Option<impl Drop + use<'a>> {
+    (writer.working_size() > memory.share() / 2).then(|| memory.take_turn())
 }

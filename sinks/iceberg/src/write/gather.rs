@@ -8,99 +8,108 @@ use arrow_select::concat::concat_batches;
 use arrow_select::interleave::interleave_record_batch;
 use frazil_api::{Distribution, Result};
 
-use super::{FastMap, Lane, LaneKey, Picks, Piece, Rows};
+use super::pile::{Pile, Stock};
+use super::{FastMap, Lane, Piece, Rows};
 
-/// A batch that is routed to many tables has a few rows for each, too few to be worth a copy. So
-/// such batches wait whole until there are this many bytes of them.
-const MAX_WAITING_BYTES: usize = 16 << 20;
+/// A table's pile is passed on at this size, or earlier if there are too many for the memory.
+const PILE_BYTES: usize = 512 << 10;
 
 type Next<'a> = dyn FnMut(&Lane, RecordBatch) -> Result<()> + 'a;
 
 #[derive(Default)]
 pub(super) struct Gatherer {
-    lanes: FastMap<LaneKey, Waiting>,
-    memory_size: usize,
-    /// The number of calls, each with the pieces of one fetch.
-    fetches: usize,
-}
-
-struct Waiting {
-    lane: Lane,
-    /// Each with its fetch.
-    pieces: Vec<(usize, Arc<Rows>, Picks)>,
+    /// By table. A pile goes on before rows of another lane start one, so that order is kept.
+    piles: FastMap<usize, (Lane, Pile)>,
+    bytes: usize,
 }
 
 impl Gatherer {
-    /// Passes on the pieces of one fetch, now or later. At most about `limit` bytes wait.
+    /// Passes on the pieces of one fetch, now or later. It holds about `limit` bytes at most.
     pub(super) fn add(
         &mut self,
-        pieces: Vec<Piece>,
+        mut pieces: Vec<Piece>,
         limit: usize,
         next: &mut Next<'_>,
     ) -> Result<()> {
-        self.fetches += 1;
-        let (mut counted, mut whole) = (None, Vec::new());
-        for Piece { lane, rows, picks } in pieces {
-            let (key, address) = (lane.key(), Some(Arc::as_ptr(&rows)));
-            if picks.is_none() {
-                whole.push(key);
-            } else if std::mem::replace(&mut counted, address) != address {
-                self.memory_size += rows.values.get_array_memory_size();
+        let mut stocks: Vec<(*const Rows, Stock)> = Vec::new();
+        pieces.sort_by_key(|piece| piece.lane.key().0[0]);
+        for pieces in pieces.chunk_by(|a, b| a.lane.key() == b.lane.key()) {
+            let lane = &pieces[0].lane;
+            let table = lane.key().0[0];
+            // Each schema of a fetch has a piece of its own, which takes a key's rows out of order.
+            let must_merge = lane.spread.mode == Distribution::Hash && pieces.len() > 1;
+            let must_join = must_merge || pieces.iter().any(|piece| piece.picks.is_none());
+            if self.piles.get(&table).is_some_and(|(own, _)| must_join || own.key() != lane.key()) {
+                self.pass_on(table, next)?;
+                self.piles.remove(&table);
             }
-            let waiting =
-                self.lanes.entry(key).or_insert_with(|| Waiting { lane, pieces: Vec::new() });
-            waiting.pieces.push((self.fetches, rows, picks));
+            if must_join {
+                let rows = join(pieces, must_merge).map_err(|error| lane.lost(error))?;
+                if rows.num_rows() > 0 {
+                    next(lane, rows)?;
+                }
+                continue;
+            }
+
+            let full_bytes = PILE_BYTES.min(limit / 2 / (self.piles.len() + 1));
+            let new = || (lane.clone(), Pile::new(lane.layout.arrow_schema().clone()));
+            let (_, pile) = self.piles.entry(table).or_insert_with(new);
+            self.bytes -= pile.bytes();
+            for Piece { rows, picks, .. } in pieces {
+                let known = stocks.iter().position(|(of, _)| *of == Arc::as_ptr(rows));
+                let position = known.unwrap_or_else(|| {
+                    stocks.push((Arc::as_ptr(rows), Stock::new(&rows.values)));
+                    stocks.len() - 1
+                });
+                let added = pile.add(&stocks[position].1, picks.as_deref().unwrap_or_default());
+                added.map_err(|error| lane.lost(error))?;
+            }
+            self.bytes += pile.bytes();
+            if pile.bytes() >= full_bytes {
+                self.pass_on(table, next)?;
+            }
         }
-        for key in whole {
-            self.lanes.remove(&key).map_or(Ok(()), |waiting| waiting.pass_on(next))?;
-        }
-        if self.memory_size >= limit.min(MAX_WAITING_BYTES) { self.drain(next) } else { Ok(()) }
+        if self.memory_size() > 2 * limit { self.drain(next) } else { Ok(()) }
     }
 
     pub(super) fn drain(&mut self, next: &mut Next<'_>) -> Result<()> {
-        self.memory_size = 0;
-        let mut lanes: Vec<Waiting> = std::mem::take(&mut self.lanes).into_values().collect();
-        // A table's rows of an earlier layout came first.
-        lanes.sort_by_key(|waiting| waiting.pieces[0].0);
-        lanes.into_iter().try_for_each(|waiting| waiting.pass_on(next))
+        let tables: Vec<usize> = self.piles.keys().copied().collect();
+        tables.into_iter().try_for_each(|table| self.pass_on(table, next))?;
+        *self = Self::default();
+        Ok(())
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.memory_size
+        2 * self.bytes
+    }
+
+    fn pass_on(&mut self, table: usize, next: &mut Next<'_>) -> Result<()> {
+        let Some((lane, pile)) = self.piles.get_mut(&table) else { return Ok(()) };
+        self.bytes -= pile.bytes();
+        pile.take().map_err(|error| lane.lost(error))?.map_or(Ok(()), |rows| next(lane, rows))
     }
 }
 
-impl Waiting {
-    fn pass_on(self, next: &mut Next<'_>) -> Result<()> {
-        let rows = self.join().map_err(|error| self.lane.lost(error))?;
-        if rows.num_rows() == 0 { Ok(()) } else { next(&self.lane, rows) }
+/// The rows of one lane's pieces: one piece after another, or merged in the order of their records.
+fn join(pieces: &[Piece], must_merge: bool) -> Result<RecordBatch, ArrowError> {
+    let batches: Vec<&RecordBatch> = pieces.iter().map(|piece| &piece.rows.values).collect();
+    let are_whole = pieces.iter().all(|piece| piece.picks.is_none());
+    match batches[..] {
+        [only] if are_whole => return Ok(only.clone()),
+        [first, ..] if are_whole && !must_merge => {
+            return concat_batches(first.schema_ref(), batches);
+        }
+        _ => {}
     }
-
-    fn join(&self) -> Result<RecordBatch, ArrowError> {
-        let batches: Vec<&RecordBatch> =
-            self.pieces.iter().map(|(_, rows, _)| &rows.values).collect();
-        // Each schema of a fetch has a piece of its own, which takes a key's rows out of order.
-        let must_keep_order = self.lane.spread.mode == Distribution::Hash;
-        let is_whole = self.pieces.iter().all(|(_, _, picks)| picks.is_none());
-        match batches[..] {
-            [only] if is_whole => return Ok(only.clone()),
-            [first, ..] if is_whole && !must_keep_order => {
-                return concat_batches(first.schema_ref(), batches);
-            }
-            _ => {}
+    let mut all = Vec::new();
+    for (number, Piece { rows, picks, .. }) in pieces.iter().enumerate() {
+        match picks {
+            Some(picks) => all.extend(picks.iter().map(|&row| (number, row as usize))),
+            None => all.extend((0..rows.indexes.len()).map(|row| (number, row))),
         }
-        let mut all = Vec::new();
-        for (piece, (_, rows, picks)) in self.pieces.iter().enumerate() {
-            match picks {
-                Some(picks) => all.extend(picks.iter().map(|&row| (piece, row as usize))),
-                None => all.extend((0..rows.indexes.len()).map(|row| (piece, row))),
-            }
-        }
-        if must_keep_order {
-            all.sort_by_key(|&(piece, row)| {
-                (self.pieces[piece].0, self.pieces[piece].1.indexes[row])
-            });
-        }
-        interleave_record_batch(&batches, &all)
     }
+    if must_merge {
+        all.sort_by_key(|&(number, row)| pieces[number].rows.indexes[row]);
+    }
+    interleave_record_batch(&batches, &all)
 }

@@ -8,6 +8,7 @@
 mod check;
 mod files;
 mod gather;
+mod pile;
 mod route;
 mod sketch;
 mod slot;
@@ -103,7 +104,7 @@ impl Writer {
 
     fn take(&mut self, pieces: Vec<Piece>) -> Result<()> {
         let Self { gatherer, spreader, files, .. } = self;
-        let limit = files.share() / 8;
+        let limit = files.share() / 3;
         gatherer.add(pieces, limit, &mut |lane, rows| spreader.spread(lane, rows, files))?;
         files.keep_within_budget(gatherer.memory_size())
     }

@@ -40,6 +40,8 @@ struct LaneState {
     /// The lane's writers are `writers` in a row, from the number `first` on.
     first: usize,
     writers: usize,
+    /// What `hash` goes by if the table is not partitioned.
+    key_columns: Vec<i32>,
     batches: usize,
     volumes: FastMap<Box<[u8]>, Volume>,
     range: Option<(Arc<Ranges>, Sampler)>,
@@ -133,7 +135,15 @@ impl Spreader {
 impl LaneState {
     fn new(lane: &Lane, all_writers: usize) -> Result<Self> {
         let Lane { table, layout, spread } = lane;
-        let has_identifiers = layout.schema().identifier_field_ids().len() > 0;
+        let (schema, rules) = (layout.schema(), table.target.shared.config.rules);
+        let named = table.target.config.id_columns.iter();
+        let named = named.map(|name| rules.column(schema, name).map(|column| column.id));
+        let mut key_columns = named.collect::<Result<Vec<i32>, _>>().unwrap_or_default();
+        if key_columns.is_empty() {
+            key_columns.extend(schema.identifier_field_ids());
+        }
+        key_columns.sort_unstable();
+        let has_identifiers = !key_columns.is_empty();
         let is_partitioned = !layout.spec().is_unpartitioned();
         let checked =
             spread.check(is_partitioned, has_identifiers, layout.sort_order_id().is_some());
@@ -144,6 +154,7 @@ impl LaneState {
             first: Exchange::hash(table.target.config.name.to_string().as_bytes()) as usize
                 % all_writers,
             writers: writers.map_or(all_writers, |writers| writers.get().min(all_writers)),
+            key_columns,
             batches: 0,
             volumes: FastMap::default(),
             range: None,
@@ -187,7 +198,8 @@ impl LaneState {
     fn by_hash(&self, rows: &RecordBatch) -> Result<Stretches> {
         let layout = &self.lane.layout;
         if layout.spec().is_unpartitioned() {
-            let keys = layout.identifiers(rows).map_err(|error| self.lane.lost(error))?;
+            let keys =
+                layout.values(&self.key_columns, rows).map_err(|error| self.lane.lost(error))?;
             return Ok(Exchange::hash_rows(&keys)?
                 .into_iter()
                 .map(|hash| (1, self.writer(hash)))

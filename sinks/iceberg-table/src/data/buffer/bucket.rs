@@ -4,12 +4,15 @@ use arrow_array::RecordBatch;
 use arrow_row::Rows;
 use arrow_select::interleave::interleave_record_batch;
 
+use super::sizes::RowSizes;
 use super::{SLICE_BYTES, Slice, Sorted};
 use crate::Result;
 use crate::data::Layout;
 
 /// The bytes of a sort key that an entry holds itself.
 const PREFIX_BYTES: usize = 12;
+/// The headers of an array's buffers, and their rounding.
+const UNREPORTED_BYTES_PER_ARRAY: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Bucket {
@@ -30,6 +33,7 @@ impl Bucket {
     pub(super) fn push(&mut self, slice: Slice, layout: &Layout) -> Result<()> {
         let keys = layout.sorter.as_ref().map_or(Ok(0), |sorter| sorter.key_bytes(&slice.rows))?;
         let per_row = size_of::<u32>() + size_of::<Entry>();
+        self.memory_size += slice.rows.num_columns() * UNREPORTED_BYTES_PER_ARRAY;
         self.memory_size +=
             slice.rows.get_array_memory_size() + slice.rows.num_rows() * per_row + keys;
         self.slices.push(slice);
@@ -38,6 +42,10 @@ impl Bucket {
 
     pub(super) fn memory_size(&self) -> usize {
         self.memory_size
+    }
+
+    pub(super) fn slices(&self) -> &[Slice] {
+        &self.slices
     }
 
     pub(super) fn into_slices(self) -> Vec<Slice> {
@@ -57,15 +65,13 @@ impl Bucket {
         }
         let entries = self.entries(layout)?;
         let batches: Vec<&RecordBatch> = self.slices.iter().map(|slice| &slice.rows).collect();
-        let row_bytes =
-            batches.iter().map(|rows| rows.get_array_memory_size() / rows.num_rows() + 1);
-        let row_bytes: Vec<usize> = row_bytes.collect();
+        let sizes: Vec<RowSizes> = batches.iter().map(|rows| RowSizes::of(rows)).collect();
         let mut start = 0;
         Ok(Box::new(std::iter::from_fn(move || {
             let mut bytes = 0;
             let fitting = entries[start..].iter().take_while(|entry| {
                 let has_room = bytes < SLICE_BYTES;
-                bytes += row_bytes[entry.slice as usize];
+                bytes += sizes[entry.slice as usize].get(entry.row as usize);
                 has_room
             });
             let chosen = &entries[start..start + fitting.count()];

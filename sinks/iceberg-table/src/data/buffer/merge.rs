@@ -9,6 +9,7 @@ use arrow_row::Rows;
 use arrow_select::interleave::interleave_record_batch;
 use fail::fail_point;
 
+use super::sizes::RowSizes;
 use super::{SLICE_BYTES, Slice, Sorted};
 use crate::Result;
 use crate::data::Layout;
@@ -40,7 +41,7 @@ struct Cursor {
     slice: Slice,
     keys: Option<Rows>,
     row: usize,
-    row_bytes: usize,
+    sizes: RowSizes,
     /// The merged slice that last took rows of this one, and this one's place among its batches.
     place: Option<(usize, usize)>,
 }
@@ -59,7 +60,7 @@ impl Merge<'_> {
             };
             picks.push((place, cursor.row));
             partitions.push(cursor.slice.partitions[cursor.row]);
-            bytes += cursor.row_bytes;
+            bytes += cursor.sizes.get(cursor.row);
             if cursor.row + 1 < cursor.slice.rows.num_rows() {
                 cursor.row += 1;
                 continue;
@@ -82,12 +83,9 @@ impl Merge<'_> {
 impl Cursor {
     fn next(source: &mut Sorted<'_>, rank: usize, layout: &Layout) -> Result<Option<Box<Self>>> {
         let Some(slice) = source.next().transpose()? else { return Ok(None) };
-        // Columns read from a run share one buffer, which the usual measure counts once for each.
-        let sizes =
-            slice.rows.columns().iter().map(|column| column.to_data().get_slice_memory_size());
-        let row_bytes = sizes.sum::<Result<usize, _>>()? / slice.rows.num_rows() + 1;
+        let sizes = RowSizes::of(&slice.rows);
         let keys = layout.sort_keys(&slice.rows)?;
-        Ok(Some(Box::new(Self { rank, slice, keys, row: 0, row_bytes, place: None })))
+        Ok(Some(Box::new(Self { rank, slice, keys, row: 0, sizes, place: None })))
     }
 
     fn key(&self) -> &[u8] {

@@ -6,6 +6,7 @@
 mod bucket;
 mod merge;
 mod run;
+mod sizes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -35,6 +36,14 @@ pub struct Spilling {
     pub max_runs: usize,
     /// The most that one merge reads, 2 at least.
     pub fan_in: usize,
+}
+
+impl Spilling {
+    /// Lowers the fan-in so that a merge takes about this much memory at most.
+    #[must_use]
+    pub fn within(self, bytes: usize) -> Self {
+        Self { fan_in: self.fan_in.min(bytes / (2 * SLICE_BYTES)).max(2), ..self }
+    }
 }
 
 /// A folder for scratch files, with a cap on their size.
@@ -114,6 +123,15 @@ impl Buffer {
     /// Takes out the rows in memory, in the order that they came in.
     pub(super) fn take_from_memory(&mut self) -> Vec<Slice> {
         std::mem::take(&mut self.bucket).into_slices()
+    }
+
+    /// The rows in memory.
+    pub(super) fn batches(&self) -> impl Iterator<Item = &RecordBatch> + Clone {
+        self.bucket.slices().iter().map(|slice| &slice.rows)
+    }
+
+    pub(super) fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
     }
 
     pub(super) fn memory_size(&self) -> usize {
