@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from bench import floor, frazil, report
 from bench.measure import Figures
@@ -23,6 +23,7 @@ SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
     "frazil": frazil.run,
     **{name: partial(frazil.run_variant, variant) for name, variant in VARIANTS.items()},
     "floor": floor.run,
+    "floor-tuned": floor.run_tuned,
 }
 DEFAULT_SYSTEMS = "frazil,floor"
 
@@ -73,11 +74,18 @@ def run_all(
                 for system, its_runs in runs[topic.name].items():
                     # No run should compete with the write-back of what came before it.
                     os.sync()
-                    with TemporaryDirectory(dir=scratch) as folder:
-                        figures = SYSTEMS[system](topic, Path(folder), options.tasks)
+                    folder = Path(mkdtemp(dir=scratch))
+                    figures = SYSTEMS[system](topic, folder, options.tasks)
+                    empty_files(folder)
                     its_runs.append(figures)
                     progress(f"{topic.name}: {system}, run {number}: {report.as_line(figures)}")
     return runs
+
+
+def empty_files(folder: Path) -> None:
+    """Deleting them would slow the next run: ext4 searches past inodes that were freed lately."""
+    for path in folder.rglob("*.parquet"):
+        os.truncate(path, 0)
 
 
 def systems_for(workload: str, chosen: list[str]) -> list[str]:
@@ -87,7 +95,7 @@ def systems_for(workload: str, chosen: list[str]) -> list[str]:
 def suits(system: str, workload: str) -> bool:
     if system in VARIANTS:
         return WORKLOADS[workload] in VARIANTS[system].workloads
-    return system != "floor" or workload == EVENTS.name
+    return not system.startswith("floor") or workload == EVENTS.name
 
 
 def progress(message: str) -> None:

@@ -1,7 +1,7 @@
 //! The practical limit of these libraries: one loop that fetches, decodes and encodes Parquet.
 //!
-//! It has no routing, statistics, files or commits. Whatever makes it faster belongs here, since
-//! a slow floor would flatter Frazil.
+//! It has no routing, statistics, files or commits. It leaves Parquet's encodings at their
+//! defaults, while Frazil chooses which columns get a dictionary. The tuned floor is told that choice.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -37,17 +37,19 @@ pub(crate) struct Written {
     pub bytes: usize,
 }
 
-pub(crate) fn run(topic: &Topic) -> Result<Written> {
+pub(crate) fn run(topic: &Topic, without_dictionary: &[String]) -> Result<Written> {
     let consumer = assigned_consumer(topic)?;
     let mut queue = Queue::of(&consumer)?;
 
     // The row group is the default of 1,048,576 rows, as it is in Frazil.
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-        .set_statistics_enabled(EnabledStatistics::None)
-        .build();
+        .set_statistics_enabled(EnabledStatistics::None);
+    let properties = without_dictionary.iter().fold(properties, |properties, column| {
+        properties.set_column_dictionary_enabled(column.as_str().into(), false)
+    });
     let schema = topic.workload.decoder(0)?.finish()?.schema();
-    let mut writer = ArrowWriter::try_new(io::sink(), schema, Some(properties))?;
+    let mut writer = ArrowWriter::try_new(io::sink(), schema, Some(properties.build()))?;
 
     for start in (0..topic.records).step_by(BATCH_ROWS) {
         let rows = BATCH_ROWS.min(topic.records - start);

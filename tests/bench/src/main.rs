@@ -43,6 +43,9 @@ enum Command {
     Floor {
         #[command(flatten)]
         topic: Topic,
+        /// The columns that get no dictionary.
+        #[arg(long, value_delimiter = ',')]
+        without_dictionary: Vec<String>,
     },
 }
 
@@ -78,8 +81,8 @@ fn run(command: Command) -> Result<()> {
             let bytes = load::run(&topic, &schema_ids, seed)?;
             println!(r#"{{"records": {}, "bytes": {bytes}}}"#, topic.records);
         }
-        Command::Floor { topic } => {
-            let floor::Written { rows, bytes } = floor::run(&topic)?;
+        Command::Floor { topic, without_dictionary } => {
+            let floor::Written { rows, bytes } = floor::run(&topic, &without_dictionary)?;
             println!(r#"{{"rows": {rows}, "bytes": {bytes}}}"#);
         }
     }

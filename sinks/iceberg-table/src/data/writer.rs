@@ -23,7 +23,7 @@ const BUSY_ONE_IN: usize = 16;
 const QUIET_REVIEWS: usize = 4;
 /// A buffer with so few partitions, and so much of each, becomes row groups rather than a run.
 const MAX_ROW_GROUPS_AT_ONCE: usize = 16;
-const MIN_BYTES_FOR_ROW_GROUP: usize = 512 << 10;
+const MIN_BYTES_FOR_ROW_GROUP: usize = 128 << 10;
 /// A batch with no more partitions than this is split, so that its parts never need sorting.
 const FEW_PARTITIONS: usize = 4;
 
