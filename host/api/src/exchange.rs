@@ -131,3 +131,39 @@ impl Exchange {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, mpsc};
+
+    use arrow_array::cast::AsArray;
+    use arrow_array::types::Int32Type;
+    use arrow_array::{Int32Array, Int64Array};
+
+    use super::*;
+
+    /// Each writer that gets any, with the numbers of its rows.
+    fn repartition(keys: ArrayRef) -> Vec<(usize, Vec<i32>)> {
+        let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..keys.len() as i32));
+        let rows = RecordBatch::try_from_iter([("n", numbers), ("key", keys)]).unwrap();
+        let (post, parcels) = mpsc::channel();
+        let exchange = Exchange::new(0, 3, move |to, parcel| post.send((to, parcel.rows)).unwrap());
+        assert!(exchange.send_by_columns(&rows, &["other"], ()).is_err());
+        exchange.send_by_columns(&rows, &["key"], ()).unwrap();
+        let numbers =
+            |rows: RecordBatch| rows.column(0).as_primitive::<Int32Type>().values().to_vec();
+        parcels.try_iter().map(|(to, rows)| (to, numbers(rows))).collect()
+    }
+
+    #[test]
+    fn a_key_keeps_its_writer_and_its_order_even_when_its_type_is_widened() {
+        let narrow = repartition(Arc::new(Int32Array::from_iter_values((0..60).map(|n| n % 30))));
+        let wide = repartition(Arc::new(Int64Array::from_iter_values((0..60).map(|n| n % 30))));
+        assert_eq!((narrow.len(), &narrow), (3, &wide));
+        for (_, numbers) in narrow {
+            assert!(
+                numbers.is_sorted() && numbers.iter().all(|n| numbers.contains(&((n + 30) % 60)))
+            );
+        }
+    }
+}

@@ -26,8 +26,8 @@ impl MemoryWatch {
         let charged = budget.clone();
         let watch = tokio::spawn(async move {
             while let Some(resident) = resident_bytes() {
-                // It rises from nothing at three quarters of the cap to the whole budget at the cap.
-                let danger = resident.saturating_sub(cap / 4 * 3) as f64 / (cap / 4) as f64;
+                // It rises from nothing at four fifths of the cap to the whole budget at the cap.
+                let danger = resident.saturating_sub(cap / 5 * 4) as f64 / (cap / 5) as f64;
                 let _charge = charged.charge((danger.min(1.0) * charged.limit() as f64) as usize);
                 tokio::time::sleep(if resident > cap / 2 {
                     CHECK_WHEN_HIGH

@@ -20,8 +20,8 @@ pub(super) struct Column {
     pub values: Values,
     /// The bytes that any row takes here, before its strings and lists.
     pub weight: usize,
-    /// The rows and the string bytes of the last batch.
-    pub last_size: (usize, usize),
+    /// The rows and the string bytes of the largest recent batch.
+    pub usual_size: (usize, usize),
 }
 
 /// The branch number, if any, that precedes a value with one real type.
@@ -120,9 +120,9 @@ impl Column {
         Ok(())
     }
 
-    /// Makes room for a batch like the last, so that the commonest buffers need not grow by copying.
+    /// Makes room for a usual batch, so that the commonest buffers need not grow by copying.
     pub(super) fn reserve(&mut self) {
-        let [rows, bytes] = [self.last_size.0, self.last_size.1].map(|size| size + size / 8);
+        let [rows, bytes] = [self.usual_size.0, self.usual_size.1].map(|size| size + size / 8);
         if let Some(valid) = &mut self.valid {
             valid.reserve(rows);
         }

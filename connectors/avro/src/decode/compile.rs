@@ -171,7 +171,7 @@ impl<'a> Slot<'a> {
             name: self.name.to_owned(),
             field: (!field.data_type().is_null()).then(|| Arc::new(field)),
             choice: Choice::None,
-            last_size: (0, 0),
+            usual_size: (0, 0),
             valid: self.nullable.then(Vec::new),
             weight: weight(&values).max(MIN_WEIGHT),
             values,

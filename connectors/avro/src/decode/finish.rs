@@ -68,7 +68,8 @@ fn one(column: &mut Column) -> Finished<Option<ArrayRef>> {
         DataType::Binary => array.as_binary::<i32>().values().len(),
         _ => 0,
     };
-    column.last_size = (array.len(), bytes);
+    let (rows_before, bytes_before) = column.usual_size;
+    column.usual_size = (array.len().max(rows_before / 4 * 3), bytes.max(bytes_before / 4 * 3));
     Ok(Some(array))
 }
 

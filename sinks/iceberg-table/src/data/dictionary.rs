@@ -15,7 +15,7 @@ const SAMPLE_SIZE: usize = 1024;
 /// With this many repeats among them, a column needs no closer look.
 const MANY_REPEATS: usize = 64;
 
-/// Beyond this many, the number of a four-byte value is hardly shorter than the value compressed.
+/// Beyond this many, an index is hardly shorter than a compressed value of up to eight bytes.
 const MAX_SMALL_VALUES: usize = 1 << 14;
 
 /// For the top-level columns of plain values, how many different values they seem to have.
@@ -54,7 +54,7 @@ impl Variety {
         dictionary_bytes: usize,
     ) -> impl Iterator<Item = &str> {
         let is_too_varied = move |column: &&Estimate| {
-            let most = if column.value_bytes <= 4 {
+            let most = if column.value_bytes <= 8 {
                 MAX_SMALL_VALUES
             } else {
                 dictionary_bytes / column.value_bytes

@@ -25,14 +25,16 @@ enum Reason {
     Alias,
 }
 
+/// A column, and the number of names that it has had since the one in question.
+type Aged = (usize, usize);
+
 /// The columns of one struct, by their names.
 pub(super) struct Names<'a> {
     rules: Rules,
     lineage: &'a Lineage,
     columns: &'a [NestedFieldRef],
     current: HashMap<String, Vec<usize>>,
-    /// Each column comes with the number of names that it has had since.
-    former: HashMap<String, Vec<(usize, usize)>>,
+    former: HashMap<String, Vec<Aged>>,
 }
 
 impl<'a> Names<'a> {
@@ -96,15 +98,11 @@ impl<'a> Names<'a> {
             && !self.lineage.is_overruled(self.columns[index].id)
     }
 
-    fn formerly(&self, name: &str) -> impl Iterator<Item = (usize, usize)> {
+    fn formerly(&self, name: &str) -> impl Iterator<Item = Aged> {
         self.former.get(&self.rules.key(name)).into_iter().flatten().copied()
     }
 
-    fn claims(
-        &self,
-        field: &Field,
-        is_aliased: bool,
-    ) -> Result<Vec<(Reason, (usize, usize))>, String> {
+    fn claims(&self, field: &Field, is_aliased: bool) -> Result<Vec<(Reason, Aged)>, String> {
         let name = field.name();
         let mut claims = Vec::new();
         if let Some(namesake) = self.find(name)? {

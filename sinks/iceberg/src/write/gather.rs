@@ -13,6 +13,8 @@ use super::{FastMap, Lane, Piece, Rows};
 
 /// A table's pile is passed on at this size, or earlier if there are too many for the memory.
 const PILE_BYTES: usize = 512 << 10;
+/// Copying a batch of this many rows into a larger one costs more than it saves.
+const MIN_ROWS_ALONE: usize = 256;
 
 type Next<'a> = dyn FnMut(&Lane, RecordBatch) -> Result<()> + 'a;
 
@@ -44,9 +46,14 @@ impl Gatherer {
                 self.piles.remove(&table);
             }
             if must_join {
-                let rows = join(pieces, must_merge).map_err(|error| lane.lost(error))?;
-                if rows.num_rows() > 0 {
-                    next(lane, rows)?;
+                let is_large = |piece: &Piece| piece.rows.indexes.len() >= MIN_ROWS_ALONE;
+                let at_once =
+                    if must_merge || !pieces.iter().all(is_large) { pieces.len() } else { 1 };
+                for pieces in pieces.chunks(at_once) {
+                    let rows = join(pieces, must_merge).map_err(|error| lane.lost(error))?;
+                    if rows.num_rows() > 0 {
+                        next(lane, rows)?;
+                    }
                 }
                 continue;
             }

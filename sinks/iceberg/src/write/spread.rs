@@ -1,6 +1,7 @@
 //! Which writer gets each row: the distribution modes.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,10 +73,10 @@ impl Spreader {
         files: &mut Files,
     ) -> Result<()> {
         let (exchange, own) = (&self.exchange, self.exchange.own());
-        if !self.lanes.contains_key(&lane.key()) {
-            self.lanes.insert(lane.key(), LaneState::new(lane, exchange.writers())?);
-        }
-        let Some(state) = self.lanes.get_mut(&lane.key()) else { return Ok(()) };
+        let state = match self.lanes.entry(lane.key()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(LaneState::new(lane, exchange.writers())?),
+        };
         state.batches += 1;
         let all_to = |writer| vec![(rows.num_rows(), writer)];
         let stretches = match lane.spread.mode {
@@ -135,14 +136,7 @@ impl Spreader {
 impl LaneState {
     fn new(lane: &Lane, all_writers: usize) -> Result<Self> {
         let Lane { table, layout, spread } = lane;
-        let (schema, rules) = (layout.schema(), table.target.shared.config.rules);
-        let named = table.target.config.id_columns.iter();
-        let named = named.map(|name| rules.column(schema, name).map(|column| column.id));
-        let mut key_columns = named.collect::<Result<Vec<i32>, _>>().unwrap_or_default();
-        if key_columns.is_empty() {
-            key_columns.extend(schema.identifier_field_ids());
-        }
-        key_columns.sort_unstable();
+        let key_columns = key_columns(lane)?;
         let has_identifiers = !key_columns.is_empty();
         let is_partitioned = !layout.spec().is_unpartitioned();
         let checked =
@@ -252,4 +246,24 @@ impl LaneState {
         };
         table.target.shared.reports.note_distribution(&table.target.config, distribution);
     }
+}
+
+/// The columns of `id-columns`, or else the identifier fields, which also follow a rename.
+fn key_columns(Lane { table, layout, spread }: &Lane) -> Result<Vec<i32>> {
+    if spread.mode != Distribution::Hash || !layout.spec().is_unpartitioned() {
+        return Ok(Vec::new());
+    }
+    let (target, schema) = (&table.target, layout.schema());
+    let named = target.config.id_columns.iter();
+    let named = named.map(|name| Ok(target.shared.config.rules.column(schema, name)?.id));
+    let mut ids: Vec<i32> = schema.identifier_field_ids().collect();
+    match named.collect::<Result<Vec<i32>, String>>() {
+        Ok(named) if !named.is_empty() => ids = named,
+        Err(why) if ids.is_empty() => {
+            return Err(target.blame(Error::fatal(format!("id-columns: {why}"))));
+        }
+        _ => {}
+    }
+    ids.sort_unstable();
+    Ok(ids)
 }
