@@ -54,9 +54,11 @@ impl Drop for Postage {
 
 impl Inboxes {
     /// Whether a task must stop reading. A queue can thus overshoot by what each has in hand.
-    pub(crate) fn is_any_full_but(&self, own: usize) -> bool {
-        let mut others = self.queues.iter().enumerate().filter(|(id, _)| *id != own);
-        others.any(|(_, (_, bytes))| bytes.load(Relaxed) > self.limit)
+    ///
+    /// Its own queue may be fuller than the others, or their parcels would keep it from ever reading.
+    pub(crate) fn must_hold(&self, task: usize) -> bool {
+        let limit = |id| if id == task { 2 * self.limit } else { self.limit };
+        self.queues.iter().enumerate().any(|(id, (_, bytes))| bytes.load(Relaxed) > limit(id))
     }
 
     fn post(&self, to: usize, parcel: Parcel) {

@@ -105,9 +105,7 @@ impl Running {
         loop {
             let served = match &mut reader {
                 None => self.obey(POLL_TIMEOUT),
-                Some(_) if self.task.inboxes.is_any_full_but(self.task.id) => {
-                    self.obey(BRISK_TIMEOUT)
-                }
+                Some(_) if self.task.inboxes.must_hold(self.task.id) => self.obey(BRISK_TIMEOUT),
                 Some(reader) => {
                     self.obey(Duration::ZERO).and_then(|()| self.step(&mut **reader, &mut outage))
                 }

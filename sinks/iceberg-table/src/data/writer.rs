@@ -18,6 +18,8 @@ const REVIEW_BYTES: usize = 4 << 20;
 /// bypass the buffer only once it has this much there, and this share of the latest rows.
 const BUSY_BYTES: usize = 8 << 20;
 const BUSY_ONE_IN: usize = 16;
+/// A busy partition is taken to fill a row group.
+const BUSY_ROWS: usize = 1 << 20;
 /// After this many reviews without rows, a partition is busy no more. In a stream ordered by time
 /// that is the usual fate of a partition, long before the commit.
 const QUIET_REVIEWS: usize = 4;
@@ -210,8 +212,7 @@ impl DataWriter {
             let latest = std::mem::take(&mut partition.unreviewed_bytes);
             if latest * BUSY_ONE_IN >= self.unreviewed_bytes && partition.buffered >= Some(enough) {
                 partition.buffered = Some(0);
-                // Far more are likely to follow.
-                partition.files.expected_rows *= BUSY_ONE_IN;
+                partition.files.expected_rows = partition.files.expected_rows.max(BUSY_ROWS);
                 now_busy.push(number);
             }
         }

@@ -34,7 +34,9 @@ impl Gatherer {
         next: &mut Next<'_>,
     ) -> Result<()> {
         let mut stocks: Vec<(*const Rows, Stock)> = Vec::new();
-        pieces.sort_by_key(|piece| piece.lane.key().0[0]);
+        pieces.sort_by_key(|Piece { lane, .. }| {
+            (lane.key().0[0], lane.spread.mode_name(), lane.spread.parallelism)
+        });
         for pieces in pieces.chunk_by(|a, b| a.lane.key() == b.lane.key()) {
             let lane = &pieces[0].lane;
             let table = lane.key().0[0];

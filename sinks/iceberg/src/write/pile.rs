@@ -83,6 +83,9 @@ impl Pile {
 
     /// Adds rows of a batch that has the pile's types.
     pub(super) fn add(&mut self, stock: &Stock, picks: &[u32]) -> Arrow<()> {
+        if picks.is_empty() {
+            return Ok(());
+        }
         if self.columns.is_empty() {
             let (rows, sizes) = &self.last_size;
             let columns = self.schema.fields().iter().zip(sizes).map(|(field, bytes)| {
@@ -227,6 +230,7 @@ mod tests {
                 take_record_batch(&batch, &UInt32Array::from(picks)).ok()
             );
         }
-        assert_eq!(pile.take().unwrap(), None);
+        pile.add(&stock, &[]).unwrap();
+        assert_eq!((pile.bytes(), pile.take().unwrap()), (0, None));
     }
 }
