@@ -6,8 +6,10 @@
 | `workloads` | The size and settings of each workload |
 | `variants` | Frazil with one setting changed |
 | `topic` | Loading a workload into a topic |
+| `driving` | Starting a worker on a topic, and waiting for it |
 | `frazil`, `floor` | One run of each system |
-| `audit`, `sorting` | Checking the tables that a run wrote |
+| `key_index` | What small commits and a rebuild cost at one table size |
+| `audit`, `sorting`, `upserts` | Checking the tables that a run wrote |
 | `measure` | What a process cost |
 | `report` | Medians, as text or JSON |
 """

@@ -5,17 +5,18 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from bench import floor, frazil, report
+from bench import floor, frazil, key_index, report
 from bench.measure import Figures
-from bench.topic import Topic, preload, release_binary
+from bench.topic import Topic, keys_among, preload, release_binary
 from bench.variants import VARIANTS
-from bench.workloads import EVENTS, WORKLOADS
-from stack.kafka import Broker
+from bench.workloads import EVENTS, UPSERT, WORKLOADS
+from stack.kafka import Broker, Kafka
 from stack.registry import Registry
 
 # Each is given the loaded topic, an empty folder and the number of tasks.
@@ -36,15 +37,41 @@ def main() -> None:
     if not options.no_build:
         subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
     os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
+    print(measure_index(options) if options.index else measure_throughput(options))
 
+
+def measure_index(options: argparse.Namespace) -> str:
+    most = keys_among(options.records or UPSERT.default_records)
+    results: dict[int, Figures] = {}
+    with services() as (scratch, kafka, registry_url):
+        for keys in sorted({max(most // 10, 1), most}):
+            progress(f"key index: {keys:,} keys")
+            folder = Path(mkdtemp(dir=scratch))
+            results[keys] = key_index.run(kafka, registry_url, keys, folder, options.tasks)
+    return json.dumps(results) if options.json else report.index_as_text(results, options.tasks)
+
+
+def measure_throughput(options: argparse.Namespace) -> str:
     records = {
         name: options.records or WORKLOADS[name].default_records for name in options.workload
     }
     results = report.summarise(run_all(records, options))
     if options.json:
-        print(json.dumps(results))
-    else:
-        print(report.as_text(results, records, options.runs, options.tasks))
+        return json.dumps(results)
+    return report.as_text(results, records, options.runs, options.tasks)
+
+
+@contextmanager
+def services() -> Iterator[tuple[Path, Kafka, str]]:
+    """A scratch folder, a broker, and the URL of a schema registry."""
+    # The system's folder for temporary files may be in memory, where writing costs less.
+    cache = Path(os.environ["FRAZIL_CACHE"]).absolute()
+    with (
+        TemporaryDirectory(prefix="bench-", dir=cache) as scratch,
+        Broker(Path(scratch, "kafka"), BROKER_JVM) as broker,
+        Registry() as registry,
+    ):
+        yield Path(scratch), broker.await_ready(), registry.url
 
 
 def run_all(
@@ -54,18 +81,11 @@ def run_all(
     runs: dict[str, dict[str, list[Figures]]] = {
         name: {system: [] for system in systems_for(name, options.systems)} for name in records
     }
-    # The system's folder for temporary files may be in memory, where writing costs less.
-    cache = Path(os.environ["FRAZIL_CACHE"]).absolute()
-    with (
-        TemporaryDirectory(prefix="bench-", dir=cache) as scratch,
-        Broker(Path(scratch, "kafka"), BROKER_JVM) as broker,
-        Registry() as registry,
-    ):
-        kafka = broker.await_ready()
+    with services() as (scratch, kafka, registry_url):
         topics = []
         for name, its_records in records.items():
             progress(f"{name}: loading {its_records:,} records")
-            topic = preload(kafka, registry.url, WORKLOADS[name], its_records)
+            topic = preload(kafka, registry_url, WORKLOADS[name], its_records)
             progress(f"{name}: loaded, {topic.bytes / topic.records:.1f} bytes a record")
             topics.append(topic)
 
@@ -84,7 +104,7 @@ def run_all(
 
 def empty_files(folder: Path) -> None:
     """Deleting them would slow the next run: ext4 searches past inodes that were freed lately."""
-    for path in folder.rglob("*.parquet"):
+    for path in [*folder.rglob("*.parquet"), *folder.rglob("*.index")]:
         os.truncate(path, 0)
 
 
@@ -113,6 +133,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--records", type=count, help="per topic (as many as make 2 to 4 GB)")
     parser.add_argument("--runs", type=count, default=3, help="per system (3)")
     parser.add_argument("--tasks", type=count, default=2, help="the connector's tasks.max (2)")
+    parser.add_argument(
+        "--index",
+        action="store_true",
+        help="measure small commits and a rebuild of the key index instead, with as many keys as "
+        "upsert loads (half of --records) and a tenth of that; ignores --workload, --systems "
+        "and --runs",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--no-build", action="store_true", help="use the binaries as they are")
     options = parser.parse_args()

@@ -1,4 +1,6 @@
-"""`python -m bench.audit DATA_DIR WORKLOAD RECORDS TASKS` checks tables and prints figures as JSON.
+"""Checks tables, and prints their figures as JSON.
+
+    python -m bench.audit DATA_DIR WORKLOAD TASKS ROWS USER_ID_SUM
 
 It is a process of its own because PyIceberg and PyArrow would make the driver large, and the
 driver's size is the least peak RSS that it can measure.
@@ -12,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import Table
 
-from bench import sorting
+from bench import sorting, upserts
 from bench.measure import Figures
-from bench.workloads import NAMESPACE, SKEWED, SORT_BY, SORTED, WORKLOADS, Workload
+from bench.workloads import NAMESPACE, SKEWED, SORT_BY, SORTED, UPSERT, WORKLOADS, Workload
 from stack.catalogs import Catalog
 from stack.tables import file_faults, local_path
 
@@ -25,8 +27,9 @@ from stack.tables import file_faults, local_path
 @dataclass(frozen=True)
 class Written:
     table: Table
-    # The live files, grouped by the snapshot that added them.
+    # The live data files, grouped by the snapshot that added them.
     commits: list[list[DataFile]]
+    delete_files: list[DataFile]
 
     @property
     def files(self) -> list[DataFile]:
@@ -34,16 +37,18 @@ class Written:
 
 
 def main() -> None:
-    data_dir, name, records, tasks = sys.argv[1:]
+    data_dir, name, tasks, rows, user_id_sum = sys.argv[1:]
     workload = WORKLOADS[name]
     client = Catalog.embedded(Path(data_dir)).client
     tables = [_read(client.load_table(identifier)) for identifier in client.list_tables(NAMESPACE)]
 
     faults = [fault for written in tables for fault in _faults(written, workload)]
-    # No workload deletes, so every row of a live file is a row of its table.
-    rows = sum(file.record_count for written in tables for file in written.files)
-    if rows != int(records):
-        faults.append(f"the tables in {NAMESPACE} have {rows} rows, not {records}")
+    if workload is UPSERT:
+        (written,) = tables
+        # A scan needs sound files.
+        faults = faults or upserts.row_faults(written.table, int(rows), int(user_id_sum))
+    else:
+        faults += _count_faults(tables, int(rows))
     if faults:
         sys.exit("\n".join(faults))
     print(json.dumps(_figures(tables, workload, int(tasks))))
@@ -52,10 +57,22 @@ def main() -> None:
 def _read(table: Table) -> Written:
     head = table.current_snapshot()
     commits: dict[int | None, list[DataFile]] = defaultdict(list)
+    delete_files = []
     for manifest in head.manifests(table.io) if head else []:
         for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True):
-            commits[entry.snapshot_id].append(entry.data_file)
-    return Written(table, list(commits.values()))
+            if entry.data_file.content == DataFileContent.DATA:
+                commits[entry.snapshot_id].append(entry.data_file)
+            else:
+                delete_files.append(entry.data_file)
+    return Written(table, list(commits.values()), delete_files)
+
+
+def _count_faults(tables: Sequence[Written], rows: int) -> list[str]:
+    """Where nothing is deleted, every row of a live file is a row of its table."""
+    if any(written.delete_files for written in tables):
+        return [f"the tables in {NAMESPACE} have delete files"]
+    held = sum(file.record_count for written in tables for file in written.files)
+    return [] if held == rows else [f"the tables in {NAMESPACE} have {held} rows, not {rows}"]
 
 
 def _faults(written: Written, workload: Workload) -> list[str]:
@@ -85,6 +102,10 @@ def _figures(tables: Sequence[Written], workload: Workload, tasks: int) -> Figur
         "commits": len(commits) / len(tables),
         "files_per_commit": len(files) / len(commits),
     }
+    if workload is UPSERT:
+        deletes = [file for written in tables for file in written.delete_files]
+        figures["delete_files"] = len(deletes)
+        figures["delete_bytes"] = sum(file.file_size_in_bytes for file in deletes)
     if workload is SORTED:
         figures["largest_files_per_commit"] = max(len(commit) for commit in commits)
     if workload is SKEWED:

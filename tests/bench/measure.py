@@ -1,5 +1,6 @@
 """What a whole process cost, as the kernel accounts for it."""
 
+import ctypes
 import os
 import resource
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import median
 from typing import TypeVar
 
 from stack.process import Process
@@ -30,6 +32,10 @@ class Usage:
             "peak_rss_mib": self.peak_rss_mib,
             "wall_seconds": wall_seconds,
         }
+
+
+def medians(runs: list[Figures]) -> Figures:
+    return {key: round(median(run[key] for run in runs), 4) for key in runs[0]}
 
 
 @contextmanager
@@ -62,6 +68,14 @@ def await_usage(process: Process, timeout: float = PATIENCE_SECONDS) -> Usage:
 def rss_mib(process: Process) -> float:
     process.require_alive()
     return process.memory_bytes() / 2**20
+
+
+def cpu_seconds(process: Process) -> float:
+    """What a living process has used so far. `/proc` would round it to 10 ms."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def poll(

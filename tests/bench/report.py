@@ -1,9 +1,9 @@
 """The medians of the runs, and how they are shown."""
 
-from statistics import median
-
-from bench.frazil import AFTER_DRAIN_SECONDS, BUFFERING_COUNTERS, COMMIT_INTERVAL_MS
-from bench.measure import Figures
+from bench.driving import COMMIT_INTERVAL_MS
+from bench.frazil import AFTER_DRAIN_SECONDS, BUFFERING_COUNTERS
+from bench.key_index import CHANGES, COMMITS
+from bench.measure import Figures, medians
 from bench.variants import VARIANTS
 from bench.workloads import EVENTS, WORKLOADS
 
@@ -28,6 +28,15 @@ _ROWS = [
     ("overlapping_files", "pairs of overlapping files", ",.0f"),
     ("writer_skew", "writer skew, worst commit", ".2f"),
     ("bytes", "bytes", ",.0f"),
+    ("delete_files", "delete files", ",.0f"),
+    ("delete_bytes", "bytes of delete files", ",.0f"),
+    ("index_bytes_per_key", "index bytes per key", ".1f"),
+    ("commit_ms", "commit, ms", ",.0f"),
+    ("commit_cpu_ms", "commit, CPU ms", ",.0f"),
+    ("rebuild_seconds", "rebuild, seconds", ".2f"),
+    ("rebuild_cpu_seconds", "rebuild, CPU seconds", ".2f"),
+    ("rebuild_peak_rss_mib", "rebuild, peak RSS, MiB", ".1f"),
+    ("rebuilt_bytes_per_key", "rebuilt index bytes per key", ".1f"),
     *((name, name.replace("_", " "), ",.0f") for name in BUFFERING_COUNTERS),
     ("startup_seconds", "seconds until healthy", ".3f"),
     ("idle_rss_mib", "idle RSS, no connector, MiB", ".1f"),
@@ -43,11 +52,18 @@ Frazil's wall time ends at the commit that completes the drain, so it is rounded
 (one every {COMMIT_INTERVAL_MS // 1000} s). The floor encodes Parquet but writes no file.
 A commit is a snapshot that added files to a table."""
 
+_INDEX_NOTES = f"""\
+A commit has {CHANGES:,} random changes, and its figures are the medians of {COMMITS}. Its time is
+the worker's `last_commit.duration_ms`. Its CPU time is the whole process's, from the request to the
+answer, and so includes finishing the data files.
+The rebuild's time is `key_index.last_rebuild_ms`. Its CPU time and peak RSS cover the life of a
+worker that starts without the index and commits {CHANGES:,} changes."""
+
 
 def summarise(runs: dict[str, dict[str, list[Figures]]]) -> Results:
     """The median of each figure of each workload and system, and the shares that follow."""
     results = {
-        workload: {system: _medians(its_runs) for system, its_runs in systems.items()}
+        workload: {system: medians(its_runs) for system, its_runs in systems.items()}
         for workload, systems in runs.items()
     }
     events = results.get(EVENTS.name, {})
@@ -61,10 +77,6 @@ def summarise(runs: dict[str, dict[str, list[Figures]]]) -> Results:
         if WORKLOADS[workload].is_variant_of_events and "frazil" in events:
             frazil["share_of_events"] = _share(frazil, events["frazil"])
     return results
-
-
-def _medians(runs: list[Figures]) -> Figures:
-    return {key: round(median(run[key] for run in runs), 4) for key in runs[0]}
 
 
 def _share(figures: Figures, yardstick: Figures) -> float:
@@ -86,6 +98,11 @@ def as_text(results: Results, records: dict[str, int], runs: int, tasks: int) ->
         for workload, systems in results.items()
     ]
     return "\n\n".join([heading, *tables, _NOTES])
+
+
+def index_as_text(results: dict[int, Figures], tasks: int) -> str:
+    table = _table("keys loaded", {f"{keys:,}": figures for keys, figures in results.items()})
+    return "\n\n".join([f"Tasks: {tasks}.", table, _INDEX_NOTES])
 
 
 def _table(title: str, systems: dict[str, Figures]) -> str:

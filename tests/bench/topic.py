@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from bench.workloads import Workload
+from bench.workloads import UPSERT, Workload
 from stack.kafka import Kafka
 from stack.waiting import PATIENCE_SECONDS
 
@@ -17,17 +17,15 @@ PARTITIONS = 8
 
 @dataclass
 class Topic:
-    """A topic that is named after its workload."""
-
     kafka: Kafka
     registry_url: str
+    name: str
     workload: Workload
-    records: int
+    records: int = 0
     bytes: int = 0
-
-    @property
-    def name(self) -> str:
-        return self.workload.name
+    # What a table holds once the topic is drained. Only `upsert` has the sum.
+    rows: int = 0
+    user_id_sum: int = 0
 
     def command(self, subcommand: str) -> list[str]:
         """Runs `frazil-bench` on this topic."""
@@ -43,15 +41,50 @@ class Topic:
 
 
 def preload(kafka: Kafka, registry_url: str, workload: Workload, records: int) -> Topic:
-    topic = Topic(kafka, registry_url, workload, records)
+    """Makes a topic that is named after its workload."""
+    topic = Topic(kafka, registry_url, workload.name, workload)
     kafka.create_topic(topic.name, PARTITIONS)
-    schema_ids = ",".join(str(_register(topic, schema)) for schema in _schemas(workload))
-    sent = subprocess.check_output([*topic.command("load"), f"--schema-ids={schema_ids}"])
-    topic.bytes = json.loads(sent)["bytes"]
-    held = sum(kafka.end_offsets(topic.name).values())
-    if held != records:
-        raise AssertionError(f"the topic holds {held} records, not {records}")
+    if workload is UPSERT:
+        send_changes(topic, keys_among(records), records)
+    else:
+        _send_records(topic, records)
     return topic
+
+
+def keys_among(records: int) -> int:
+    """How many of the records of `upsert` each load a key."""
+    return (records + 1) // 2
+
+
+def send_changes(topic: Topic, keys: int, records: int) -> None:
+    """Adds to a topic of `upsert`. Its first records load `keys` keys, and the rest change them."""
+    key_schema = subprocess.check_output([release_binary("frazil-bench"), "key-schema"], text=True)
+    (schema,) = _schemas(topic.workload)
+    options = [
+        f"--keys={keys}",
+        f"--held={topic.records}",
+        f"--schema-id={_register(topic, 'value', schema)}",
+        f"--key-schema-id={_register(topic, 'key', key_schema)}",
+    ]
+    sent = _load(topic, records, "load-changes", options)
+    topic.rows, topic.user_id_sum = sent["rows"], sent["user_id_sum"]
+
+
+def _send_records(topic: Topic, records: int) -> None:
+    ids = ",".join(str(_register(topic, "value", schema)) for schema in _schemas(topic.workload))
+    _load(topic, records, "load", [f"--schema-ids={ids}"])
+    topic.rows = records
+
+
+def _load(topic: Topic, records: int, subcommand: str, options: list[str]) -> dict[str, int]:
+    topic.records += records
+    output = subprocess.check_output([*topic.command(subcommand), *options])
+    sent: dict[str, int] = json.loads(output)
+    topic.bytes += sent["bytes"]
+    held = sum(topic.kafka.end_offsets(topic.name).values())
+    if held != topic.records:
+        raise AssertionError(f"the topic holds {held} records, not {topic.records}")
+    return sent
 
 
 def release_binary(name: str) -> Path:
@@ -64,8 +97,8 @@ def _schemas(workload: Workload) -> list[str]:
     return [json.dumps(schema) for schema in json.loads(subprocess.check_output(command))]
 
 
-def _register(topic: Topic, schema: str) -> int:
-    url = f"{topic.registry_url}/subjects/{topic.name}-value/versions"
+def _register(topic: Topic, part: str, schema: str) -> int:
+    url = f"{topic.registry_url}/subjects/{topic.name}-{part}/versions"
     response = requests.post(url, json={"schema": schema}, timeout=PATIENCE_SECONDS)
     response.raise_for_status()
     return int(response.json()["id"])

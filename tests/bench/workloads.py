@@ -50,6 +50,15 @@ SORTED = Workload(
 
 SKEWED = Workload("skewed", 10_000_000, _ONE_TABLE | _SORTED_BY_USER | {DISTRIBUTION_MODE: "range"})
 
+# Half of its records load the keys, and the rest change them. Its key is the Kafka key.
+UPSERT = Workload(
+    "upsert",
+    20_000_000,
+    _ONE_TABLE | _BY_DAY | {"iceberg.tables.upsert-mode-enabled": "true"},
+    worker_arguments=("--memory", "512MiB"),
+    is_variant_of_events=True,
+)
+
 WORKLOADS = {
     workload.name: workload
     for workload in [
@@ -58,6 +67,7 @@ WORKLOADS = {
         FANOUT,
         SORTED,
         SKEWED,
+        UPSERT,
         Workload("wide", 3_000_000, _ONE_TABLE),
         Workload("nested", 14_000_000, _ONE_TABLE),
     ]

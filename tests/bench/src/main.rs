@@ -8,11 +8,13 @@ mod floor;
 mod load;
 mod workload;
 
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use clap::{Args, Parser};
 
 use crate::workload::Workload;
+use crate::workload::upsert::{self, ChangeEncoder, History};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -28,6 +30,8 @@ enum Command {
         #[arg(long, value_enum)]
         workload: Workload,
     },
+    /// Prints the Avro schema of the Kafka keys of `upsert`.
+    KeySchema,
     /// Fills an existing topic, and prints the records and bytes sent as JSON.
     Load {
         #[command(flatten)]
@@ -36,6 +40,23 @@ enum Command {
         #[arg(long, required = true, value_delimiter = ',')]
         schema_ids: Vec<u32>,
         /// The same seed and record count give the same records.
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Fills or extends a topic of `upsert`, and prints the bytes sent and the rows left as JSON.
+    LoadChanges {
+        #[command(flatten)]
+        topic: Topic,
+        /// The topic's first records each add one of these keys, and the rest change them.
+        #[arg(long)]
+        keys: NonZeroUsize,
+        /// The records that the topic already holds, from runs with the same keys and seed.
+        #[arg(long, default_value_t = 0)]
+        held: usize,
+        #[arg(long)]
+        key_schema_id: u32,
+        #[arg(long)]
+        schema_id: u32,
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
@@ -77,9 +98,18 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Schemas { workload } => println!("[{}]", workload.schemas().join(",\n")),
+        Command::KeySchema => println!("{}", upsert::key_schema()),
         Command::Load { topic, schema_ids, seed } => {
             let bytes = load::run(&topic, &schema_ids, seed)?;
             println!(r#"{{"records": {}, "bytes": {bytes}}}"#, topic.records);
+        }
+        Command::LoadChanges { topic, keys, held, key_schema_id, schema_id, seed } => {
+            let records = topic.records.checked_sub(held).ok_or("--held exceeds --records")?;
+            let mut history = History::after(held, keys.get(), seed);
+            let encoder = ChangeEncoder::new(key_schema_id, schema_id, seed, records);
+            let bytes = load::run_changes(&topic, &mut history, encoder, records)?;
+            let (rows, sum) = (history.rows(), history.user_id_sum());
+            println!(r#"{{"bytes": {bytes}, "rows": {rows}, "user_id_sum": {sum}}}"#);
         }
         Command::Floor { topic, without_dictionary } => {
             let floor::Written { rows, bytes } = floor::run(&topic, &without_dictionary)?;

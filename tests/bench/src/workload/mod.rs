@@ -8,6 +8,7 @@ mod nested;
 mod skewed;
 mod sorted;
 mod strings;
+pub(crate) mod upsert;
 mod wide;
 
 use arrow_array::RecordBatch;
@@ -27,6 +28,8 @@ pub(crate) enum Workload {
     Sorted,
     /// The same events, with users drawn by Zipf's law.
     Skewed,
+    /// The same events with keys, and then updates and deletes of them.
+    Upsert,
     /// Rows of 300 nullable columns, of about 1,300 bytes.
     Wide,
     /// Orders with a list of lines, a map and decimals, of about 285 bytes.
@@ -37,7 +40,9 @@ impl Workload {
     /// The versions of the workload's Avro schema, oldest first.
     pub(crate) fn schemas(self) -> Vec<String> {
         match self {
-            Self::Events | Self::Sorted | Self::Skewed => vec![events::schema(events::FIELDS)],
+            Self::Events | Self::Sorted | Self::Skewed | Self::Upsert => {
+                vec![events::schema(events::FIELDS)]
+            }
             Self::Evolving => evolving::VERSIONS.into_iter().map(events::schema).collect(),
             Self::Fanout => vec![fanout::schema()],
             Self::Wide => vec![wide::schema()],
@@ -69,6 +74,7 @@ impl Workload {
             Self::Fanout => Box::new(fanout::FanoutGenerator::new(schema_ids[0], seed, records)?),
             Self::Sorted => Box::new(sorted::ShuffledGenerator::new(schema_ids[0], seed, records)),
             Self::Skewed => Box::new(skewed::SkewedGenerator::new(schema_ids[0], seed, records)?),
+            Self::Upsert => return Err("the workload `upsert` needs `load-changes`".into()),
             Self::Wide => Box::new(wide::WideGenerator::new(schema_ids[0], seed, records)),
             Self::Nested => Box::new(nested::OrderGenerator::new(schema_ids[0], seed, records)),
         };
