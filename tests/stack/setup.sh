@@ -14,7 +14,7 @@ install_python() {
     when_changed venv make_venv "$FRAZIL_TESTS/requirements.txt"
 }
 
-# Everything that the `stack` package starts or imports.
+# What the tests and the benchmark both start or import.
 install_stack() {
     local java=$FRAZIL_TESTS/stack/java
     install_python
@@ -22,6 +22,13 @@ install_stack() {
     when_changed iceberg fetch_jars "$java/iceberg/pom.xml"
     when_changed apicurio unpack_apicurio "$java/apicurio/pom.xml"
     when_changed classes compile_java "$java"/src/*.java
+}
+
+# Debezium and Spark, which only the tests start. PostgreSQL comes from the system's packages.
+install_engines() {
+    local java=$FRAZIL_TESTS/stack/java
+    when_changed debezium build_launcher "$java/debezium/pom.xml" "$java"/debezium/src/*.java
+    when_changed spark build_launcher "$java/spark/pom.xml" "$java"/spark/src/*.java
 }
 
 # when_changed PART BUILDER INPUT...
@@ -60,4 +67,13 @@ unpack_apicurio() {
 
 compile_java() {
     javac -proc:none --class-path "$FRAZIL_CACHE/iceberg/*" -d "$@"
+}
+
+# build_launcher FOLDER POM SOURCE...
+# Fetches the jars of the pom, and adds one more that holds the compiled sources.
+build_launcher() {
+    fetch_jars "$1" "$2"
+    javac -proc:none --class-path "$1/*" -d "$1/classes" "${@:3}"
+    jar --create --file "$1/launcher.jar" -C "$1/classes" .
+    rm -r "$1/classes"
 }
