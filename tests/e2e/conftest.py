@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("avro_model", "scenario")
+pytest.register_assert_rewrite("avro_model", "changes", "scenario")
 
 from scenario import Scenario  # noqa: E402
 from stack.catalogs import RestCatalogServer  # noqa: E402

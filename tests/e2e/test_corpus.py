@@ -9,6 +9,7 @@ import fastavro
 import pytest
 
 from avro_model import assert_same_rows, expected_rows, split_container
+from changes import DEBEZIUM, TRANSFORM, Feed, format_version
 from scenario import on_both_catalogs, on_shared_catalogs
 from schemas import encode
 from stack.producer import framed
@@ -92,17 +93,45 @@ def test_avros_interop_schema_comes_back_equal(scenario):
     assert_same_rows(read_rows_in_java(scenario.catalog, scenario.table_name), expected)
 
 
-@on_both_catalogs
-def test_debezium_change_events_come_back_equal(scenario):
+def debezium_column(index):
+    """The schema and the values of the keys (0) or of the values (1). None is a tombstone."""
     # Each line is a key and a value, split by "^". The first holds their schemas.
     lines = (CORPUS / "debezium/postgres-orders.txt").read_text().splitlines()
-    schema_text, *events = [line.partition("^")[2] for line in lines]
+    schema_text, *texts = [line.split("^")[index] for line in lines]
     schema = json.loads(schema_text)
-    datums = [
-        encode(schema, next(fastavro.json_reader(io.StringIO(text), schema))) if text else None
-        for text in events
+    return schema, [
+        next(fastavro.json_reader(io.StringIO(text), schema)) if text else None for text in texts
     ]
+
+
+@on_both_catalogs
+def test_debezium_change_events_come_back_equal(scenario):
+    schema, events = debezium_column(1)
+    datums = [event and encode(schema, event) for event in events]
 
     expected = ingest_and_compare(scenario, schema, datums)
 
     assert_same_rows(read_rows_in_java(scenario.catalog, scenario.table_name), expected)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [DEBEZIUM, DEBEZIUM | {"iceberg.tables.default-version-column": "source.lsn"}, TRANSFORM],
+    ids=["format", "format-by-lsn", "transform"],
+)
+def test_debezium_change_events_make_a_mirror(scenario, config):
+    (key_schema, keys), (schema, events) = debezium_column(0), debezium_column(1)
+    changes = [
+        ((key_schema, key), event and (schema, event))
+        for key, event in zip(keys, events, strict=True)
+    ]
+    columns = ("order_id", "customer_name", "product_id")
+    feed = Feed(scenario, config | format_version(2 if config is TRANSFORM else 3))
+
+    feed.apply(*changes[:3])
+    feed.apply(changes[3])
+    assert feed.rows(*columns) == [(1, "Bob", 3), (2, "Alice", 2), (3, "Alice", 2)]
+
+    feed.apply(*changes[4:])
+    assert feed.rows(*columns, java=True) == [(2, "Alice", 2), (3, "Alice", 2)]
+    assert scenario.table().schema().identifier_field_names() == {"order_id"}

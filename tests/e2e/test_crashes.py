@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from changes import Feed, format_version, put, tombstone, versioned
 from scenario import on_both_catalogs
 from schemas import EVENT_COLUMNS
 from stack.tables import spec_of
@@ -36,6 +37,12 @@ IN_EVERY_COMMIT = [
 IN_A_SCHEMA_CHANGE = ["schema.before-commit", "schema.after-commit"]
 IN_A_SPEC_CHANGE = ["spec.before-commit", "spec.after-commit"]
 FOR_THE_DEAD_LETTER_TOPIC = ["dead-letters.before-flush", "dead-letters.after-flush"]
+FOR_A_KEYED_TABLE = [
+    "deletes.before-write",
+    "deletes.after-write",
+    "key-index.mid-write",
+    "key-index.before-update",
+]
 # A REST catalog writes the metadata file itself.
 IN_THE_SQL_CATALOG = ["metadata-file.before-write", "metadata-file.after-write"]
 # These need a backlog beyond the memory budget, so `test_spill.py` has their tests.
@@ -81,6 +88,7 @@ def test_every_failpoint_in_the_sources_is_exercised():
         *IN_A_SCHEMA_CHANGE,
         *IN_A_SPEC_CHANGE,
         *FOR_THE_DEAD_LETTER_TOPIC,
+        *FOR_A_KEYED_TABLE,
         *IN_THE_SQL_CATALOG,
         *WHILE_SPILLING,
     }
@@ -178,6 +186,27 @@ def test_a_kill_between_the_commits_of_two_tables(scenario, failpoint):
 
     scenario.prove_recovery()
     scenario.await_each_once(copy)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "version"), [("embedded", 2), ("rest", 3)], indirect=["scenario"]
+)
+@pytest.mark.parametrize(
+    "failpoint", [*FOR_A_KEYED_TABLE, "snapshot.before-commit", "snapshot.after-commit"]
+)
+def test_a_kill_while_rows_are_replaced(scenario, version, failpoint):
+    feed = Feed(scenario, versioned() | format_version(version))
+    feed.apply(*(put(number, 10) for number in range(6)))
+    feed.apply(put(0, 11))
+    feed.stop()
+    feed.send(put(1, 12), tombstone(2), put(6, 12))
+    feed.restart(stop_at=failpoint)
+    feed.kill_at_failpoint()
+
+    feed.restart()
+    feed.apply(put(1, 11), put(2, 9), put(3, 13), put(6, 13))
+
+    assert feed.rows() == [(0, 11), (1, 12), (3, 13), (4, 10), (5, 10), (6, 13)]
 
 
 @on_both_catalogs

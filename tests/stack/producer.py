@@ -95,6 +95,18 @@ class AvroProducer:
             for payload in payloads:
                 self._enqueue(topic, payload, partition=partition, key=key, **fields)
 
+    def send_keyed(
+        self,
+        topic: str,
+        records: Iterable[tuple[bytes | None, bytes | None]],
+        partition: int = 0,
+        **fields: Any,
+    ) -> None:
+        """As `send_raw`, for pairs of a key and a value."""
+        with self._batch(topic):
+            for key, payload in records:
+                self._enqueue(topic, payload, partition=partition, key=key, **fields)
+
     def begin_transaction(self) -> None:
         self._producer.begin_transaction()
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import fastavro
 import pyarrow.parquet as pq
-from pyiceberg.manifest import DataFile, ManifestEntryStatus
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntryStatus
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot, ancestors_of
 
@@ -45,12 +46,28 @@ def read_rows(table: Table, branch: str = "main", **scan: Any) -> list[Row]:
 
 def read_rows_in_java(catalog: Catalog, name: str) -> list[Row]:
     """The rows that Iceberg Java reads, as the same Python types that `read_rows` gives."""
+    lines = _run_java("TableReader", catalog, name)
+    return [json.loads(line, object_hook=_untag) for line in lines]
+
+
+def change_in_java(catalog: Catalog, name: str, action: str, *ids: int) -> None:
+    """Commits a "compact", "delete-by-equality" or "delete-by-position" as another engine."""
+    _run_java("OtherEngine", catalog, name, action, *map(str, ids))
+
+
+def lineage_in_java(catalog: Catalog, name: str) -> dict[int, tuple[int, int]]:
+    """The row id and last sequence number of each row of a v3 table, by its `id`."""
+    rows = [map(int, line.split()) for line in _run_java("OtherEngine", catalog, name, "row-ids")]
+    return {key: (row_id, sequence_number) for key, row_id, sequence_number in rows}
+
+
+def _run_java(main_class: str, catalog: Catalog, *arguments: str) -> list[str]:
     properties = [f"{key}={value}" for key, value in catalog.java_properties.items()]
-    command = [*java("iceberg", "TableReader"), name, *properties]
-    reader = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
-    if reader.returncode != 0:
-        raise ChildProcessError(f"Iceberg Java could not read {name}:\n{reader.stderr}")
-    return [json.loads(line, object_hook=_untag) for line in reader.stdout.splitlines()]
+    command = [*java("iceberg", main_class), *arguments, *properties]
+    child = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    if child.returncode != 0:
+        raise ChildProcessError(f"{main_class} failed on {' '.join(arguments)}:\n{child.stderr}")
+    return child.stdout.splitlines()
 
 
 def _untag(fields: Row) -> object:
@@ -121,7 +138,8 @@ def spec_of(table: Table) -> list[tuple[str, str | None]]:
 def file_faults(table: Table, branch: str = "main") -> list[str]:
     """Names each live file that is listed twice, is missing, or is not of its stated size."""
     files = live_files(table, branch)
-    listings = Counter(file.file_path for file in files)
+    # A Puffin file is listed once for each deletion vector in it.
+    listings = Counter(file.file_path for file in files if file.file_format != FileFormat.PUFFIN)
     faults = [f"{path} is listed {count} times" for path, count in listings.items() if count > 1]
     for file in files:
         path = local_path(file.file_path)
@@ -130,6 +148,84 @@ def file_faults(table: Table, branch: str = "main") -> list[str]:
         elif path.stat().st_size != file.file_size_in_bytes:
             faults.append(f"{path} has {path.stat().st_size} bytes, not {file.file_size_in_bytes}")
     return faults
+
+
+def data_and_deletes(table: Table, branch: str = "main") -> tuple[list[Row], list[Row]]:
+    """The live data files and delete files as the manifests have them, each with its `spec_id`.
+
+    PyIceberg's own entries lack the fields that tie a delete file to its data file.
+    """
+    head = table.snapshot_by_name(branch)
+    data: list[Row] = []
+    deletes: list[Row] = []
+    for manifest in head.manifests(table.io) if head else []:
+        with local_path(manifest.manifest_path).open("rb") as stream:
+            entries: list[Any] = list(fastavro.reader(stream))
+        for entry in entries:
+            if entry["status"] != ManifestEntryStatus.DELETED:
+                file = entry["data_file"] | {"spec_id": manifest.partition_spec_id}
+                (data if file["content"] == DataFileContent.DATA else deletes).append(file)
+    return data, deletes
+
+
+def delete_faults(table: Table, branch: str = "main") -> list[str]:
+    """Names each delete file that is not the one list of positions of a partly live data file."""
+    data, deletes = data_and_deletes(table, branch)
+    unclaimed = {file["file_path"]: file for file in data}
+    faults = []
+    for delete in deletes:
+        target = unclaimed.pop(delete.get("referenced_data_file"), None)
+        if fault := _delete_fault(delete, target, table.format_version):
+            faults.append(f"{delete['file_path']} {fault}")
+    return faults
+
+
+def _delete_fault(delete: Row, target: Row | None, format_version: int) -> str | None:
+    if delete["content"] != DataFileContent.POSITION_DELETES:
+        return "deletes by equality"
+    if target is None:
+        return "names no live data file, or one that another delete file names"
+    if (delete["spec_id"], delete["partition"]) != (target["spec_id"], target["partition"]):
+        return "is not in the partition of its data file"
+    if not 0 < delete["record_count"] < target["record_count"]:
+        return f"deletes {delete['record_count']} of {target['record_count']} rows"
+    if delete["file_format"].upper() != ("PUFFIN" if format_version >= 3 else "PARQUET"):
+        return f"is {delete['file_format']} in a v{format_version} table"
+    if format_version < 3:
+        columns = pq.ParquetFile(local_path(delete["file_path"])).read().to_pydict()
+        positions = sorted(set(columns["pos"]))
+        paths = [target["file_path"]] * delete["record_count"]
+        if columns != {"file_path": paths, "pos": positions}:
+            return "does not hold the stated number of rising positions in its data file"
+    return None
+
+
+def summary_faults(table: Table, branch: str = "main") -> list[str]:
+    """Names each total in the newest summary that the manifests do not bear out."""
+    data, deletes = data_and_deletes(table, branch)
+    summary = history(table, branch)[-1].summary
+    assert summary is not None
+
+    def records(files: list[Row], content: DataFileContent) -> int:
+        return sum(file["record_count"] for file in files if file["content"] == content)
+
+    totals = {
+        "total-data-files": len(data),
+        "total-delete-files": len(deletes),
+        "total-records": records(data, DataFileContent.DATA),
+        "total-position-deletes": records(deletes, DataFileContent.POSITION_DELETES),
+        "total-equality-deletes": records(deletes, DataFileContent.EQUALITY_DELETES),
+        # A deletion vector counts with its own size, not with that of its Puffin file.
+        "total-files-size": sum(
+            file.get("content_size_in_bytes") or file["file_size_in_bytes"]
+            for file in data + deletes
+        ),
+    }
+    return [
+        f"{key} is {summary[key]}, not {total}"
+        for key, total in totals.items()
+        if summary[key] != str(total)
+    ]
 
 
 def stored_offsets(snapshot: Snapshot, connector: str) -> dict[tuple[str, int], int]:
