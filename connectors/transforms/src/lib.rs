@@ -2,6 +2,8 @@
 //!
 //! This crate knows nothing of Iceberg.
 
+mod debezium;
 mod kafka_metadata;
 
+pub use debezium::DebeziumPlugin;
 pub use kafka_metadata::KafkaMetadataPlugin;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow_array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow_array::{BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_schema::Schema;
+use arrow_select::filter::filter_record_batch;
 
 use crate::{Error, Origins, Result, Route};
 
@@ -16,6 +18,9 @@ pub struct Batch {
     origins: Arc<Origins>,
     indexes: UInt32Array,
     route: Option<Route>,
+    /// Missing unless the host has decoded the keys.
+    keys: Option<Result<RecordBatch>>,
+    is_tombstones: bool,
 }
 
 impl Batch {
@@ -26,8 +31,40 @@ impl Batch {
             return Err(Error::fatal("a plugin made a row for a record that does not exist"));
         }
         let topic = origins.topic().clone();
-        Self { topic, values: values.clone(), origins, indexes: indexes.into(), route: None }
+        let (indexes, route, keys) = (indexes.into(), None, None);
+        Self { topic, values: values.clone(), origins, indexes, route, keys, is_tombstones: false }
             .with_values(values)
+    }
+
+    /// Makes a batch of records that have no value. Its rows have no columns.
+    pub fn tombstones(origins: Arc<Origins>, indexes: Vec<u32>) -> Result<Self> {
+        let options = RecordBatchOptions::new().with_row_count(Some(indexes.len()));
+        let values = RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?;
+        Ok(Self { is_tombstones: true, ..Self::new(origins, indexes, values)? })
+    }
+
+    /// Whether its records have no value. Only stages that ask for them get such batches.
+    pub fn is_tombstones(&self) -> bool {
+        self.is_tombstones
+    }
+
+    /// The records' keys, row for row, or the reason for which none of them has a usable one.
+    ///
+    /// Keys are decoded only if the [sink](crate::Sink::needs_keys) or a
+    /// [transform](crate::TransformPlugin::needs_keys) needs them.
+    pub fn keys(&self) -> Result<&RecordBatch> {
+        match &self.keys {
+            Some(keys) => keys.as_ref().map_err(Error::clone),
+            None => Err(Error::record("its key is null")),
+        }
+    }
+
+    /// Replaces the keys, row for row.
+    pub fn with_keys(self, keys: Result<RecordBatch>) -> Result<Self> {
+        if keys.as_ref().is_ok_and(|keys| keys.num_rows() != self.len()) {
+            return Err(Error::fatal("a plugin made more or fewer keys than rows"));
+        }
+        Ok(Self { keys: Some(keys), ..self })
     }
 
     /// The number of rows.
@@ -90,7 +127,11 @@ impl Batch {
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         let kept = self.indexes().iter().zip(keep).filter(|(_, keep)| *keep == Some(true));
         Ok(Self {
-            values: arrow_select::filter::filter_record_batch(&self.values, keep)?,
+            values: filter_record_batch(&self.values, keep)?,
+            keys: match &self.keys {
+                Some(Ok(keys)) => Some(Ok(filter_record_batch(keys, keep)?)),
+                unusable => unusable.clone(),
+            },
             indexes: UInt32Array::from_iter_values(kept.map(|(&index, _)| index)),
             ..self.clone()
         })

@@ -44,6 +44,11 @@ pub trait Transform: Send {
     /// Transforms one batch. The host may offer the same records again, and expects the same
     /// result.
     fn apply(&mut self, batch: Batch, rejects: &mut dyn Rejects) -> Result<Vec<Batch>>;
+
+    /// Whether it is to get [tombstones](Batch::is_tombstones) too. If not, they pass it by.
+    fn takes_tombstones(&self) -> bool {
+        false
+    }
 }
 
 /// Where a stage reports the records that it cannot handle.

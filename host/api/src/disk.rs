@@ -34,6 +34,17 @@ impl DiskBudget {
             && uuid::Uuid::try_parse(stem).is_ok()
     }
 
+    /// The folder of files that are worth keeping for the next process, but can be made again. At
+    /// start-up the host counts them against the cap, and removes those unchanged for a week.
+    pub fn cache_folder(&self) -> PathBuf {
+        self.folder.join("cache")
+    }
+
+    /// Counts bytes that are on the disk already, even beyond the cap.
+    pub fn count(&self, bytes: u64) {
+        self.used.fetch_add(bytes, Relaxed);
+    }
+
     /// Asks for room just before writing so many bytes. If granted, [release](Self::release) it
     /// when the file is gone.
     pub fn reserve(&self, bytes: u64) -> bool {
@@ -45,7 +56,7 @@ impl DiskBudget {
 
     /// Gives room back.
     pub fn release(&self, bytes: u64) {
-        self.used.fetch_sub(bytes, Relaxed);
+        _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
     }
 
     fn spare_bytes(&self) -> u64 {

@@ -25,17 +25,29 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    postponed: Option<usize>,
 }
 
 impl Error {
     /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), postponed: None }
     }
 
     /// Makes an [`ErrorKind::Retry`] error.
     pub fn retry(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Retry, message)
+    }
+
+    /// Makes the [`ErrorKind::Retry`] error of a writer that can take the record at `index` only in
+    /// the next round. The host offers those before it again, and ends the round as soon as it can.
+    pub fn postponed(index: usize) -> Self {
+        Self { postponed: Some(index), ..Self::retry("a record must wait for the next commit") }
+    }
+
+    /// The index of the record, if this is a [postponement](Self::postponed).
+    pub fn postponed_index(&self) -> Option<usize> {
+        self.postponed
     }
 
     /// Makes an [`ErrorKind::Reread`] error.
@@ -70,7 +82,7 @@ impl Error {
     /// Puts a fact, such as the table's name, in front of the message.
     #[must_use]
     pub fn context(self, fact: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{fact}: {}", self.message))
+        Self { message: format!("{fact}: {}", self.message), ..self }
     }
 }
 

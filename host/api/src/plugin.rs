@@ -42,6 +42,11 @@ pub trait TransformPlugin: Plugin {
         settings: &Settings,
         context: &Context,
     ) -> Result<PerTask<dyn Transform>, Refused>;
+
+    /// Whether its transforms look at [keys](crate::Batch::keys).
+    fn needs_keys(&self) -> bool {
+        false
+    }
 }
 
 /// A kind of [`Sink`].

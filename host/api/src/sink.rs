@@ -43,6 +43,16 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// Whether its writers are to get [keys](Batch::keys) and [tombstones](Batch::is_tombstones).
+    fn needs_keys(&self) -> bool {
+        false
+    }
+
+    /// Long work that holds it up, with its progress, for the status. Empty when there is none.
+    fn waiting_for(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// One JSON object for each of its targets, for the operator. It must answer in an outage too.
     async fn describe(&self) -> Vec<serde_json::Value> {
         Vec::new()
@@ -110,7 +120,8 @@ pub trait SinkWriter: Send {
     /// Takes batches, leaving out the records that the sink already stores.
     ///
     /// After a [`Retry`](crate::ErrorKind::Retry) error, or one from `rejects`, nothing of these
-    /// batches may have been taken. After any other error the host discards the round.
+    /// batches may have been taken. After any other error the host discards the round. To have the
+    /// round end early, fail with [`Error::postponed`].
     fn write(&mut self, batches: &[Batch], rejects: &mut dyn Rejects) -> Result<()>;
 
     /// Takes the records that any stage rejected beside the batches just written. If the sink

@@ -44,7 +44,7 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "FRAZIL_MEMORY", value_name = "SIZE", value_parser = memory_size)]
     pub memory: Option<usize>,
 
-    /// The folder for rows that do not fit into memory [default: spill in the data folder]
+    /// The folder for key indexes, and for rows that do not fit into memory [default: spill in the data folder]
     #[arg(long, env = "FRAZIL_SPILL_DIR", value_name = "FOLDER")]
     pub spill_dir: Option<PathBuf>,
 

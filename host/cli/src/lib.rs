@@ -36,6 +36,9 @@ const DEMO_LOG: &str = "error,frazil::server=info";
 pub fn plugins() -> Plugins {
     Plugins::new(frazil_kafka::KafkaPlugin)
         .with_converter(frazil_avro::AvroPlugin)
+        .with_converter(frazil_plain::PlainPlugin::String)
+        .with_converter(frazil_plain::PlainPlugin::Bytes)
+        .with_transform(frazil_transforms::DebeziumPlugin)
         .with_transform(frazil_transforms::KafkaMetadataPlugin)
         .with_sink(frazil_iceberg::IcebergPlugin)
 }

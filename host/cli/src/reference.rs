@@ -51,6 +51,9 @@ fn section(page: &mut String, title: &str, names: &[&str], prefix: &str, keys: &
         }
     }
     .unwrap();
+    if keys.is_empty() {
+        return;
+    }
     page.push_str("\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
     for Key { name, kind, default, doc, .. } in keys {
         let kind = format!("{kind:?}").to_lowercase();

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use fail::fail_point;
 use frazil_api::{
-    Batch, Converter, DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records, Result,
-    SinkWriter, Stage, Transform,
+    Batch, Converted, Converter, DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records,
+    Rejects, Result, SinkWriter, Stage, Transform,
 };
 
+use crate::keys::{self, Keys};
 use crate::pipeline::Pipeline;
 use crate::rejects::{Policy, Rejected};
 use crate::status::{Board, Tally};
@@ -15,6 +16,9 @@ use crate::status::{Board, Tally};
 /// Each stage comes with the name of its plugin.
 pub(crate) struct Chain {
     converter: (&'static str, Box<dyn Converter>),
+    /// Missing if no stage needs keys.
+    key_converter: Option<Box<dyn Converter>>,
+    has_tombstones: bool,
     transforms: Vec<(&'static str, Box<dyn Transform>)>,
     writer: (&'static str, Box<dyn SinkWriter>),
     queue: Option<Box<dyn DeadLetterQueue>>,
@@ -42,6 +46,8 @@ impl Chain {
     ) -> Self {
         Self {
             converter: (pipeline.converter.0, pipeline.converter.1()),
+            key_converter: pipeline.key_converter.as_ref().map(|make| make()),
+            has_tombstones: pipeline.sink.needs_keys(),
             transforms: pipeline.transforms.iter().map(|(name, make)| (*name, make())).collect(),
             writer: (pipeline.sink_name, writer),
             queue: pipeline.source.dead_letter_queue(task),
@@ -77,9 +83,10 @@ impl Chain {
         let letters = rejected.into_letters(records);
         self.deliver(&letters).map_err(Refusal::Spoiled)?;
         let values = &records.payloads(Part::Value)[range.start..end];
+        let skipped = values.iter().filter(|value| value.is_none() && !self.has_tombstones);
         self.board.count(Tally {
             read: values.len() as u64,
-            tombstones: values.iter().filter(|value| value.is_none()).count() as u64,
+            tombstones: skipped.count() as u64,
             rejected: letters.len() as u64,
         });
         Ok(end)
@@ -109,20 +116,28 @@ impl Chain {
     ) -> Result<(Vec<Batch>, usize)> {
         let (name, converter) = &mut self.converter;
         let culprit = (Stage::ValueConverter, *name);
-        let converted = converter.convert(records, range.clone(), &mut rejected.by(culprit))?;
-        if converted.end <= range.start || converted.end > range.end {
-            return Err(Error::fatal("the converter lost its place, which is a bug"));
+        let Converted { mut batches, end, .. } =
+            convert(&mut **converter, records, range.clone(), &mut rejected.by(culprit))?;
+        if self.has_tombstones {
+            batches.extend(keys::tombstones(records, range.start..end)?);
         }
-        let mut batches = converted.batches;
+        if let Some(converter) = &mut self.key_converter {
+            let keys = Keys::decode(&mut **converter, records, range.start..end)?;
+            let parts = batches.into_iter().map(|batch| keys.attach(batch));
+            batches = parts.collect::<Result<Vec<_>>>()?.concat();
+        }
         for (name, transform) in &mut self.transforms {
             let rejects = &mut rejected.by((Stage::Transform, name));
             let mut transformed = Vec::new();
             for batch in batches {
-                transformed.extend(transform.apply(batch, rejects)?);
+                match batch.is_tombstones() && !transform.takes_tombstones() {
+                    true => transformed.push(batch),
+                    false => transformed.extend(transform.apply(batch, rejects)?),
+                }
             }
             batches = transformed;
         }
-        Ok((batches, converted.end))
+        Ok((batches, end))
     }
 
     fn deliver(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
@@ -140,4 +155,18 @@ impl Chain {
         }
         self.writer.1.keep_dead_letters(letters)
     }
+}
+
+/// Calls a converter, and makes sure that it has moved on.
+pub(crate) fn convert(
+    converter: &mut dyn Converter,
+    records: &Records<'_>,
+    range: Range<usize>,
+    rejects: &mut dyn Rejects,
+) -> Result<Converted> {
+    let converted = converter.convert(records, range.clone(), rejects)?;
+    if converted.end <= range.start || converted.end > range.end {
+        return Err(Error::fatal("the converter lost its place, which is a bug"));
+    }
+    Ok(converted)
 }

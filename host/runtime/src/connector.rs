@@ -138,6 +138,7 @@ impl Member {
                 Some((_, _, retry_at)) => due.min(*retry_at),
                 None => due,
             };
+            let round_full = stint.crew.round_full();
             let request = tokio::select! {
                 biased;
                 event = next_event(&*self.membership, &mut self.connector.goal) => {
@@ -153,6 +154,7 @@ impl Member {
                 }
                 Some(request) = self.connector.commit_requests.recv() => Some(request),
                 () = sleep_until(wake) => None,
+                () = round_full, if outage.is_none() => None,
             };
 
             let wait = self.connector.board.wait(None, "the sink to commit");

@@ -8,7 +8,7 @@ use frazil_api::{
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::chain::Chain;
 use crate::pipeline::Pipeline;
@@ -41,6 +41,8 @@ pub(crate) struct Inboxes {
     queues: Vec<(mpsc::Sender<Command>, Arc<AtomicUsize>)>,
     limit: usize,
     memory: MemoryBudget,
+    /// Whether some writer takes no more until the round has ended.
+    pub is_round_full: watch::Sender<bool>,
 }
 
 /// Counts a parcel against its queue and the budget until it is dropped.
@@ -116,6 +118,7 @@ impl Crew {
             queues: queues.into_iter().map(|queue| (queue, Arc::default())).collect(),
             limit: INBOX_BYTES.min(memory.limit() / 16 / size.max(1)),
             memory,
+            is_round_full: watch::Sender::new(false),
         });
         let (failure_sender, failures) = unbounded_channel();
         let mut crew = Self { inboxes: inboxes.clone(), failures, positions: Vec::new() };
@@ -148,6 +151,12 @@ impl Crew {
         self.failures.recv().await.unwrap_or_else(|| Error::fatal("the tasks have stopped"))
     }
 
+    /// Waits until a writer asks for the round to end.
+    pub(crate) fn round_full(&self) -> impl Future<Output = ()> + use<> {
+        let mut is_full = self.inboxes.is_round_full.subscribe();
+        async move { _ = is_full.wait_for(|&is_full| is_full).await }
+    }
+
     /// Stops or resumes reading.
     pub(crate) fn hold(&self, hold: bool) {
         self.inboxes.tell_all(|| Command::Hold(hold));
@@ -159,6 +168,7 @@ impl Crew {
     /// each queue has its `Flush` behind them, so no parcel of the next round can come between.
     pub(crate) async fn flush(&self) -> Result<Offsets> {
         self.inboxes.ask_all(Command::HandOver).await?;
+        self.inboxes.is_round_full.send_replace(false);
         let flushed = self.inboxes.ask_all(Command::Flush);
         self.inboxes.tell_all(|| Command::Resume);
         Ok(flushed.await?.into_iter().flatten().collect())

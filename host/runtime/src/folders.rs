@@ -2,8 +2,11 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use frazil_api::{DiskBudget, Error, Result};
+
+const MAX_CACHE_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(crate) enum Folder {
     Data,
@@ -36,6 +39,17 @@ pub(crate) fn remove_scratch_files(folder: &Path) {
     for path in paths.filter(|path| DiskBudget::is_scratch_file(path)) {
         if let Err(error) = fs::remove_file(&path) {
             tracing::warn!("cannot remove {}: {error}", path.display());
+        }
+    }
+}
+
+/// Removes the cache files that nobody has changed for long, and counts the others.
+pub(crate) fn review_cache(disk: &DiskBudget) {
+    for entry in fs::read_dir(disk.cache_folder()).into_iter().flatten().flatten() {
+        let Ok(file) = entry.metadata() else { continue };
+        let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+        if age < Some(MAX_CACHE_AGE) || fs::remove_file(entry.path()).is_err() {
+            disk.count(file.len());
         }
     }
 }

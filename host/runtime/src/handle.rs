@@ -83,7 +83,13 @@ impl Handle {
     }
 
     pub(crate) fn status(&self) -> Status {
-        self.board.status(self.is_paused(), self.tasks)
+        let mut status = self.board.status(self.is_paused(), self.tasks);
+        if let Some(sink) = self.sink.as_ref().filter(|_| status.state == State::Running) {
+            status
+                .waiting_for
+                .splice(0..0, sink.waiting_for().into_iter().map(|text| (None, text)));
+        }
+        status
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -19,6 +19,7 @@ mod crew;
 mod floor;
 mod folders;
 mod handle;
+mod keys;
 mod memory;
 mod pipeline;
 mod rejects;

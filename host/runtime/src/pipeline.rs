@@ -24,8 +24,13 @@ const TASKS: Key = Key::new(
 const VALUE_CONVERTER: Key = Key::new(
     "value.converter",
     Kind::String,
-    "The converter of values, `avro` unless set. Its settings start with `value.converter.`. Keys \
-     are not decoded.",
+    "The converter of values, `avro` unless set. Its settings start with `value.converter.`.",
+);
+const KEY_CONVERTER: Key = Key::new(
+    "key.converter",
+    Kind::String,
+    "The converter of keys, `avro` unless set. It is used only if the sink or a transform needs \
+     keys. Its settings start with `key.converter.`, and default to those of the values'.",
 );
 const TRANSFORMS: Key =
     Key::new("transforms", Kind::List, "The aliases of the transforms to apply, in order.");
@@ -40,6 +45,7 @@ pub const KEYS: &[Key] = &[
     CLASS,
     TASKS,
     VALUE_CONVERTER,
+    KEY_CONVERTER,
     TRANSFORMS,
     TRANSFORM_TYPE,
     rejects::TOLERANCE,
@@ -60,6 +66,7 @@ type Named<T> = (&'static str, PerTask<T>);
 pub(crate) struct Pipeline {
     pub source: Box<dyn Source>,
     pub converter: Named<dyn Converter>,
+    pub key_converter: Option<PerTask<dyn Converter>>,
     pub transforms: Vec<Named<dyn Transform>>,
     pub sink: Arc<dyn Sink>,
     pub sink_name: &'static str,
@@ -93,7 +100,7 @@ impl Pipeline {
         let general = check_general(settings, context.connector());
         let tasks = settings.number(&TASKS, 1..=1024);
         let source = plugins.source.configure(settings, context);
-        let converter = converter(plugins, settings, context);
+        let value_converter = converter(plugins, settings, Part::Value, context);
         let transforms: Vec<_> = settings
             .list(&TRANSFORMS)
             .iter()
@@ -107,11 +114,15 @@ impl Pipeline {
             let remedy = "this sink has no tables; use errors.deadletterqueue.topic.name";
             return Err(settings.refuse(DEAD_LETTER_TABLE.name, remedy));
         }
+        let needs_keys = sink.needs_keys() || transforms.iter().flatten().any(|(_, needs)| *needs);
+        let value_converter = value_converter?;
+        let key_converter = needs_keys.then(|| converter(plugins, settings, Part::Key, context));
         general?;
         Ok(Self {
             source: source?,
-            converter: converter?,
-            transforms: transforms.into_iter().collect::<Result<_, _>>()?,
+            converter: value_converter,
+            key_converter: key_converter.transpose()?.map(|(_, make)| make),
+            transforms: transforms.into_iter().map(|made| Ok(made?.0)).collect::<Result<_, _>>()?,
             sink: sink.into(),
             sink_name,
             policy: policy?,
@@ -141,24 +152,30 @@ fn check_general(settings: &Settings, name: &str) -> Result<(), Refused> {
 fn converter(
     plugins: &Plugins,
     settings: &Settings,
+    part: Part,
     context: &Context,
 ) -> Result<Named<dyn Converter>, Refused> {
+    let of_values = settings.under("value.converter.");
+    let (key, own) = match part {
+        Part::Key => (KEY_CONVERTER, settings.under("key.converter.").or(&of_values)),
+        _ => (VALUE_CONVERTER, of_values),
+    };
     let default = plugins.converters.first().and_then(|plugin| plugin.names().first());
-    let key = default.map_or(VALUE_CONVERTER, |name| VALUE_CONVERTER.or(name));
-    let (name, plugin) = find(&plugins.converters, settings, &key)?;
-    Ok((name, plugin.configure(&settings.under("value.converter."), Part::Value, context)?))
+    let (name, plugin) = find(&plugins.converters, settings, &default.map_or(key, |n| key.or(n)))?;
+    Ok((name, plugin.configure(&own, part, context)?))
 }
 
+/// A transform, and whether it needs keys.
 fn transform(
     plugins: &Plugins,
     settings: &Settings,
     alias: &str,
     context: &Context,
-) -> Result<Named<dyn Transform>, Refused> {
+) -> Result<(Named<dyn Transform>, bool), Refused> {
     let settings = settings.under(&format!("transforms.{alias}."));
     let key = Key::new("type", Kind::String, "It names the transform.");
     let (name, plugin) = find(&plugins.transforms, &settings, &key)?;
-    Ok((name, plugin.configure(&settings, context)?))
+    Ok(((name, plugin.configure(&settings, context)?), plugin.needs_keys()))
 }
 
 fn find<'a, P: Plugin + ?Sized>(

@@ -42,7 +42,7 @@ pub struct Status {
 pub struct Tally {
     /// All of them.
     pub read: u64,
-    /// Those without a value, which make no row.
+    /// Those without a value, if the sink has no use for them.
     pub tombstones: u64,
     /// Those that were bad, and tolerated.
     pub rejected: u64,

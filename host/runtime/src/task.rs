@@ -39,6 +39,8 @@ struct Running {
     task: Task,
     is_held: bool,
     is_at_barrier: bool,
+    /// Whether its writer takes no more in this round.
+    awaits_flush: bool,
     last_parcel: Option<Instant>,
     /// Why the writer no longer matches the positions.
     spoiled: Option<Error>,
@@ -64,6 +66,7 @@ impl Task {
             task: self,
             is_held: false,
             is_at_barrier: false,
+            awaits_flush: false,
             last_parcel: None,
             spoiled: None,
         };
@@ -145,11 +148,12 @@ impl Running {
     /// tolerated, the writer gets those before it and no others.
     fn take(&mut self, records: &Records<'_>) -> Result<(), Halt> {
         let mut rest = 0..records.len();
-        let mut first_bad = None;
+        let (mut first_bad, mut postponed) = (None, usize::MAX);
         let mut backoff = Backoff::default();
         let wait = self.task.board.wait(Some(self.task.id), "the converter or the sink to answer");
         while !rest.is_empty() {
-            match self.task.chain.pass(records, rest.clone()) {
+            let end = if postponed > rest.start { rest.end.min(postponed) } else { rest.end };
+            match self.task.chain.pass(records, rest.start..end) {
                 Ok(end) => {
                     self.task.advance(records.origins(), rest.start..end);
                     rest.start = end;
@@ -158,8 +162,14 @@ impl Running {
                     (rest.end, first_bad) = (index, Some(error));
                 }
                 Err(Refusal::Failed(error)) if error.kind() == ErrorKind::Retry => {
-                    wait.because(&error);
-                    self.obey(backoff.next_pause())?;
+                    match error.postponed_index() {
+                        Some(index) if index > rest.start && index < end => postponed = index,
+                        Some(_) => self.await_next_round()?,
+                        None => {
+                            wait.because(&error);
+                            self.obey(backoff.next_pause())?;
+                        }
+                    }
                 }
                 Err(Refusal::Failed(error)) => return Err(Halt::Failed(error)),
                 Err(Refusal::BadRecord(_, error) | Refusal::Spoiled(error)) => {
@@ -170,14 +180,23 @@ impl Running {
         first_bad.map_or(Ok(()), |error| Err(Halt::Failed(error)))
     }
 
+    fn await_next_round(&mut self) -> Result<(), Halt> {
+        self.awaits_flush = true;
+        self.task.inboxes.is_round_full.send_replace(true);
+        self.obey(Duration::ZERO)
+    }
+
+    fn must_wait(&self) -> bool {
+        self.is_held || self.is_at_barrier || self.awaits_flush
+    }
+
     /// Carries out commands for `pause`, and for as long after as the task must not read.
     fn obey(&mut self, pause: Duration) -> Result<(), Halt> {
         let until = Instant::now() + pause;
         loop {
             let was_sound = self.spoiled.is_none();
             let left = until.saturating_duration_since(Instant::now());
-            let must_wait = self.is_held || self.is_at_barrier;
-            let timeout = if must_wait { POLL_TIMEOUT } else { left.min(POLL_TIMEOUT) };
+            let timeout = if self.must_wait() { POLL_TIMEOUT } else { left.min(POLL_TIMEOUT) };
             let command = self.task.commands.recv_timeout(timeout).ok();
             let has_rested = command.is_none() && left <= POLL_TIMEOUT;
             match command {
@@ -189,7 +208,7 @@ impl Running {
             let is_done = has_rested || Instant::now() > until + BRISK_TIMEOUT;
             match &self.spoiled {
                 Some(error) if was_sound => return Err(Halt::Spoiled(error.clone())),
-                _ if is_done && !self.is_held && !self.is_at_barrier => return Ok(()),
+                _ if is_done && !self.must_wait() => return Ok(()),
                 _ => {}
             }
         }
@@ -202,7 +221,7 @@ impl Running {
                 self.last_parcel = Some(Instant::now());
             }
             Command::HandOver(reply) => {
-                self.is_at_barrier = true;
+                (self.is_at_barrier, self.awaits_flush) = (true, false);
                 _ = reply.send(self.with_chain(|chain| chain.writer().hand_over()));
             }
             Command::Flush(reply) => {

@@ -88,11 +88,13 @@ impl Worker {
         let spill_dir = options.spill_dir.clone().unwrap_or_else(|| options.data_dir.join("spill"));
         let spill_lock = folders::lock(&spill_dir, Folder::Spill)?;
         folders::remove_scratch_files(&spill_dir);
+        let disk = DiskBudget::new(&spill_dir, options.disk);
+        folders::review_cache(&disk);
         let worker = Self {
             orders: Store::open(options.data_dir.join("connectors.json"))?,
             states: Store::open(options.data_dir.join("state.json"))?,
             memory: MemoryWatch::start(options.memory),
-            disk: DiskBudget::new(&spill_dir, options.disk),
+            disk,
             connectors: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             is_stopping: false.into(),

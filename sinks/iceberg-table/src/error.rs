@@ -65,10 +65,12 @@ impl From<arrow_schema::ArrowError> for Error {
 }
 
 /// Runs work that blocks, off the async threads. A panic in it is passed on.
-pub(crate) async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+    let span = tracing::Span::current();
+    let job = tokio::task::spawn_blocking(move || span.in_scope(work));
+    match job.await.map_err(|error| error.try_into_panic()) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(cancelled)) => Err(Error::unavailable(cancelled)),

@@ -1,21 +1,29 @@
-//! Writing to Iceberg tables: catalogs, storage, data files, and commits that are conditional.
+//! Iceberg tables: catalogs, storage, data and delete files, and commits that are conditional.
 //!
 //! The `iceberg` crate supplies the table format. Its transactions are not used, because they
 //! rebase silently and so cannot be a compare-and-swap.
 //!
 //! This crate knows nothing of Kafka or of the plugin host.
 
-mod append;
 mod catalog;
 pub mod data;
+pub mod deletes;
+mod draft;
 mod error;
+mod inventory;
 mod manifests;
-pub mod scan;
+pub mod read;
+mod revision;
+mod row_key;
 mod storage;
+mod summary;
 mod table;
 
-pub use append::{Append, Stamp};
 pub use catalog::{Catalog, NewTable, RestCatalog, SqlCatalog};
-pub use error::{Error, ErrorKind, Result};
+pub use draft::{Draft, Stamp};
+pub use error::{Error, ErrorKind, Result, blocking};
+pub use inventory::{Inventory, LiveFile, Role, Scan};
+pub use revision::Revision;
+pub use row_key::RowKey;
 pub use storage::Storage;
 pub use table::Table;

@@ -4,14 +4,16 @@
 use fail::fail_point;
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    FormatVersion, ManifestFile, ManifestList, ManifestListWriter, ManifestWriterBuilder,
-    PartitionSpec, Snapshot,
+    DataFile, DataFileBuilder, FormatVersion, Literal, Manifest, ManifestContentType,
+    ManifestEntry, ManifestFile, ManifestList, ManifestListWriter, ManifestStatus, ManifestWriter,
+    ManifestWriterBuilder, PartitionSpec, PrimitiveLiteral, PrimitiveType, Snapshot, Struct,
+    StructType,
 };
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::data::{Layout, WrittenFile, safe_name};
-use crate::{Error, Result, Table};
+use crate::data::safe_name;
+use crate::{Error, LiveFile, Result, Table, blocking};
 
 /// Tells the manifest writer that entries take the sequence number of the snapshot that adds them.
 const INHERIT_SEQUENCE_NUMBER: i64 = -1;
@@ -23,46 +25,175 @@ pub(crate) struct NewList {
     pub next_row_id: Option<u64>,
 }
 
-/// Writes the manifest that adds `files`, which share a partition spec, to a snapshot.
-pub(crate) async fn write_manifest(
-    table: &Table,
-    snapshot_id: i64,
-    layout: &Layout,
-    files: &[&WrittenFile],
-) -> Result<ManifestFile> {
-    let location = format!("{}/{}-m0.avro", table.metadata.metadata_location()?, Uuid::now_v7());
-    let memory = FileIO::new_with_memory();
-    let spec = with_avro_names(layout.spec())?;
-    let output = memory.new_output(&location)?;
-    let builder =
-        ManifestWriterBuilder::new(output, Some(snapshot_id), layout.schema().clone(), spec);
-    let mut writer = match table.metadata.format_version() {
-        FormatVersion::V1 => builder.build_v1(),
-        FormatVersion::V2 => builder.build_v2_data(),
-        FormatVersion::V3 => builder.build_v3_data(),
-    };
-    for file in files {
-        writer.add_file(file.data_file()?, INHERIT_SEQUENCE_NUMBER)?;
-    }
-    let manifest = writer.write_manifest_file().await?;
-    store(table, &memory, &location).await?;
-    Ok(manifest)
+/// A manifest in the making.
+pub(crate) struct NewManifest<'a> {
+    table: &'a Table,
+    location: String,
+    memory: FileIO,
+    writer: ManifestWriter,
+    spec_id: i32,
+    partition_type: StructType,
 }
 
-/// Writes the list of the table's next snapshot: `added`, and then the manifests of `parent`.
+impl<'a> NewManifest<'a> {
+    pub(crate) fn new(
+        table: &'a Table,
+        snapshot_id: i64,
+        content: ManifestContentType,
+        spec_id: i32,
+    ) -> Result<Self> {
+        let location =
+            format!("{}/{}-m0.avro", table.metadata.metadata_location()?, Uuid::now_v7());
+        let (memory, (spec, schema)) = (FileIO::new_with_memory(), table.partitioning(spec_id)?);
+        let (output, names) = (memory.new_output(&location)?, with_avro_names(spec)?);
+        let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), names);
+        let writer = match (table.metadata.format_version(), content) {
+            (FormatVersion::V1, _) => builder.build_v1(),
+            (FormatVersion::V2, ManifestContentType::Data) => builder.build_v2_data(),
+            (FormatVersion::V2, ManifestContentType::Deletes) => builder.build_v2_deletes(),
+            (FormatVersion::V3, ManifestContentType::Data) => builder.build_v3_data(),
+            (FormatVersion::V3, ManifestContentType::Deletes) => builder.build_v3_deletes(),
+        };
+        let partition_type = spec.partition_type(schema)?;
+        Ok(Self { table, location, memory, writer, spec_id, partition_type })
+    }
+
+    /// Lists a file that the snapshot adds.
+    pub(crate) fn add(&mut self, file: DataFile) -> Result<()> {
+        let file = updated(file, self.spec_id, &self.partition_type, None)?;
+        Ok(self.writer.add_file(file, INHERIT_SEQUENCE_NUMBER)?)
+    }
+
+    /// Lists a file that was [read] from an earlier manifest, as kept or as removed.
+    pub(crate) fn carry(&mut self, entry: ManifestEntry, is_kept: bool) -> Result<()> {
+        let ManifestEntry { data_file, snapshot_id, sequence_number, .. } = entry;
+        let number = sequence_number.unwrap_or_default();
+        // Early writers of v2 left it out, and the crate insists on one.
+        let file_number = entry.file_sequence_number.or(Some(number));
+        let added_by = snapshot_id.unwrap_or_default();
+        Ok(match is_kept {
+            true => self.writer.add_existing_file(data_file, added_by, number, file_number),
+            false => self.writer.add_delete_file(data_file, number, file_number),
+        }?)
+    }
+
+    pub(crate) async fn finish(self) -> Result<ManifestFile> {
+        let (writer, runtime) = (self.writer, tokio::runtime::Handle::current());
+        let manifest =
+            blocking(move || Ok(runtime.block_on(writer.write_manifest_file())?)).await?;
+        store(self.table, &self.memory, &self.location).await?;
+        Ok(manifest)
+    }
+}
+
+pub(crate) fn has_live_files(manifest: &ManifestFile) -> bool {
+    manifest.has_added_files() || manifest.has_existing_files()
+}
+
+pub(crate) async fn read_list(table: &Table, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+    let bytes = table.storage.read(snapshot.manifest_list()).await?;
+    let list = ManifestList::parse_with_version(&bytes, table.metadata.format_version())?;
+    Ok(list.consume_entries().into_iter().collect())
+}
+
+/// Those of a manifest's live files that pass a test.
+pub(crate) async fn read_live(
+    table: &Table,
+    manifest: &ManifestFile,
+    is_wanted: impl Fn(&DataFile) -> bool,
+) -> Result<Vec<LiveFile>> {
+    let entries = read(table, manifest).await?.into_iter();
+    let live =
+        entries.filter(|entry| entry.is_alive() && is_wanted(&entry.data_file)).map(|entry| {
+            let sequence_number = entry.sequence_number.unwrap_or_default();
+            LiveFile::new(&entry.data_file, manifest.partition_spec_id, sequence_number)
+        });
+    Ok(live.collect())
+}
+
+/// A manifest's entries, with all that they inherit filled in, and partitions in today's types.
+pub(crate) async fn read(table: &Table, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+    let (spec, schema) = table.partitioning(manifest.partition_spec_id)?;
+    let (partition_type, manifest) = (spec.partition_type(schema)?, manifest.clone());
+    let bytes = table.storage.read(&manifest.manifest_path).await?;
+    blocking(move || {
+        let mut next_row_id = manifest.first_row_id.map(u64::cast_signed);
+        let entries = Manifest::parse_avro(&bytes)?.into_parts().0.into_iter().map(|entry| {
+            let mut entry = std::sync::Arc::unwrap_or_clone(entry);
+            entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
+            if entry.status == ManifestStatus::Added || manifest.sequence_number == 0 {
+                entry.sequence_number.get_or_insert(manifest.sequence_number);
+                entry.file_sequence_number.get_or_insert(manifest.sequence_number);
+            }
+            let inherits = entry.is_alive() && entry.data_file.first_row_id().is_none();
+            let first_row_id = next_row_id.filter(|_| inherits);
+            if let Some(first) = first_row_id {
+                next_row_id = first.checked_add_unsigned(entry.record_count());
+            }
+            let spec_id = manifest.partition_spec_id;
+            entry.data_file = updated(entry.data_file, spec_id, &partition_type, first_row_id)?;
+            Ok(entry)
+        });
+        entries.collect()
+    })
+    .await
+}
+
+/// The file with its partition in these types, and with this first row id if it is given.
+fn updated(
+    file: DataFile,
+    spec_id: i32,
+    types: &StructType,
+    first_row_id: Option<i64>,
+) -> Result<DataFile> {
+    let values = file.partition().iter().zip(types.fields()).map(|(value, field)| {
+        Some(match (value?.as_primitive_literal(), field.field_type.as_primitive_type()) {
+            (Some(PrimitiveLiteral::Int(n)), Some(PrimitiveType::Long)) => Literal::long(n),
+            (Some(PrimitiveLiteral::Float(n)), Some(PrimitiveType::Double)) => Literal::double(n.0),
+            _ => value?.clone(),
+        })
+    });
+    let partition: Struct = values.collect();
+    if partition == *file.partition() && first_row_id.is_none() {
+        return Ok(file);
+    }
+    // The crate has no way to change one field.
+    let mut builder = DataFileBuilder::default();
+    builder
+        .content(file.content_type())
+        .file_path(file.file_path().to_owned())
+        .file_format(file.file_format())
+        .partition_spec_id(spec_id)
+        .partition(partition)
+        .record_count(file.record_count())
+        .file_size_in_bytes(file.file_size_in_bytes())
+        .column_sizes(file.column_sizes().clone())
+        .value_counts(file.value_counts().clone())
+        .null_value_counts(file.null_value_counts().clone())
+        .nan_value_counts(file.nan_value_counts().clone())
+        .lower_bounds(file.lower_bounds().clone())
+        .upper_bounds(file.upper_bounds().clone())
+        .key_metadata(file.key_metadata().map(Into::into))
+        .split_offsets(file.split_offsets().map(Into::into))
+        .equality_ids(file.equality_ids())
+        .first_row_id(first_row_id.or(file.first_row_id()))
+        .referenced_data_file(file.referenced_data_file())
+        .content_offset(file.content_offset())
+        .content_size_in_bytes(file.content_size_in_bytes());
+    if let Some(id) = file.sort_order_id() {
+        builder.sort_order_id(id);
+    }
+    builder.build().map_err(Error::invalid)
+}
+
+/// Writes the list of the table's next snapshot.
 pub(crate) async fn write_list(
     table: &Table,
     snapshot_id: i64,
     parent: Option<&Snapshot>,
-    added: &[ManifestFile],
+    manifests: Vec<ManifestFile>,
 ) -> Result<NewList> {
     let metadata = &table.metadata;
-    let mut manifests = added.to_vec();
-    if let Some(parent) = parent {
-        let bytes = table.storage.read(parent.manifest_list()).await?;
-        let list = ManifestList::parse_with_version(&bytes, metadata.format_version())?;
-        manifests.extend(list.consume_entries());
-    }
     let folder = metadata.metadata_location()?;
     let location = format!("{folder}/snap-{snapshot_id}-1-{}.avro", Uuid::now_v7());
     let memory = FileIO::new_with_memory();

@@ -1,7 +1,8 @@
 //! The files of tables. Each is written once, under a new name, and is durable when that returns.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -26,15 +27,35 @@ impl Storage {
             .await
     }
 
+    /// Reads a whole file, if it exists. Blocks.
+    pub fn read_now(&self, location: &str) -> Result<Option<Bytes>> {
+        let path = local_path(location)?;
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(|bytes| Some(bytes.into())).map_err(|e| failed("read", &path, &e)),
+        }
+    }
+
+    /// Reads a part of a file, or as much of it as there is. Blocks.
+    pub(crate) fn read_range(&self, location: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        let (mut file, path, mut bytes) = (self.open(location)?, local_path(location)?, Vec::new());
+        file.seek(SeekFrom::Start(range.start))
+            .and_then(|_| file.take(range.end - range.start).read_to_end(&mut bytes))
+            .map_err(|error| failed("read", &path, &error))?;
+        Ok(bytes)
+    }
+
     /// Writes a new file.
     pub async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
         let (storage, location) = (self.clone(), location.to_owned());
-        blocking(move || {
-            let mut file = storage.create(&location)?;
-            file.write_all(&bytes).map_err(|error| failed("write", &file.path, &error))?;
-            file.finish().map(drop)
-        })
-        .await
+        blocking(move || storage.write_now(&location, &bytes)).await
+    }
+
+    /// Writes a new file. Blocks.
+    pub fn write_now(&self, location: &str, bytes: &[u8]) -> Result<()> {
+        let mut file = self.create(location)?;
+        file.write_all(bytes).map_err(|error| failed("write", &file.path, &error))?;
+        file.finish().map(drop)
     }
 
     /// Removes a file that no table refers to. A failure leaves an orphan, which harms nothing.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use iceberg::TableIdent;
-use iceberg::spec::{SnapshotRef, TableMetadata};
+use iceberg::spec::{
+    DataFile, ManifestContentType, PartitionSpecRef, SchemaRef, SnapshotRef, TableMetadata,
+};
 
-use crate::Storage;
+use crate::{Error, LiveFile, Result, Storage, manifests};
 
 /// A table as the catalog had it at one moment. Cloning is cheap.
 #[derive(Clone, Debug)]
@@ -27,6 +29,55 @@ impl Table {
     /// The snapshot that a commit to `branch` follows. A new branch starts from `main`.
     pub fn head(&self, branch: &str) -> Option<&SnapshotRef> {
         self.metadata.snapshot_for_ref(branch).or(self.metadata.current_snapshot())
+    }
+
+    /// The value that the newest snapshot of `branch` with this summary key has, or else, since that
+    /// snapshot may have expired, the value of the table property `property`.
+    pub fn inherited(&self, branch: &str, key: &str, property: &str) -> Option<&str> {
+        let mut oldest = None;
+        for snapshot in self.ancestry(branch) {
+            if let Some(value) = snapshot.summary().additional_properties.get(key) {
+                return Some(value);
+            }
+            oldest = Some(snapshot);
+        }
+        oldest?.parent_snapshot_id().and(self.property(property))
+    }
+
+    /// Those data files of a branch whose manifest entries pass a test.
+    pub async fn data_files(
+        &self,
+        branch: &str,
+        is_wanted: impl Fn(&DataFile) -> bool,
+    ) -> Result<Vec<LiveFile>> {
+        let (Some(head), mut files) = (self.head(branch), Vec::new()) else {
+            return Ok(Vec::new());
+        };
+        let list = manifests::read_list(self, head).await?;
+        for manifest in list.iter().filter(|manifest| manifest.content == ManifestContentType::Data)
+        {
+            let live = manifests::read_live(self, manifest, &is_wanted).await?;
+            files.extend(live);
+        }
+        Ok(files)
+    }
+
+    /// A spec, and the newest schema that has all its source columns.
+    pub(crate) fn partitioning(&self, spec_id: i32) -> Result<(&PartitionSpecRef, &SchemaRef)> {
+        let spec = self.metadata.partition_spec_by_id(spec_id);
+        let schema = spec.and_then(|spec| {
+            self.schema_with(&spec.fields().iter().map(|f| f.source_id).collect::<Vec<_>>())
+        });
+        spec.zip(schema).ok_or_else(|| {
+            Error::invalid(format!("it lacks the partition spec {spec_id} or its columns"))
+        })
+    }
+
+    /// The current schema if it has all these columns, or else the newest that has.
+    pub(crate) fn schema_with(&self, ids: &[i32]) -> Option<&SchemaRef> {
+        let has_all = |schema: &&SchemaRef| ids.iter().all(|&id| schema.field_by_id(id).is_some());
+        let earlier = || self.metadata.schemas_iter().filter(has_all).max_by_key(|s| s.schema_id());
+        Some(self.metadata.current_schema()).filter(has_all).or_else(earlier)
     }
 
     /// The head of `branch` and then its ancestors, as far as they have not expired.

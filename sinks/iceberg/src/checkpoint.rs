@@ -74,11 +74,7 @@ pub(crate) struct Place {
 impl Place {
     pub(crate) fn new(connector: &str, branch: &str) -> Self {
         let summary_key = format!("frazil.offsets.{connector}");
-        let property_key = if branch == MAIN_BRANCH {
-            summary_key.clone()
-        } else {
-            format!("{summary_key}@{branch}")
-        };
+        let property_key = property_key(&summary_key, branch);
         Self { branch: branch.to_owned(), summary_key, property_key }
     }
 
@@ -121,6 +117,11 @@ impl Place {
         let text = serde_json::to_string(&checkpoint).expect("maps with simple keys serialize");
         [&self.summary_key, &self.property_key].map(|key| [(key.clone(), text.clone())].into())
     }
+}
+
+/// The table property that goes with a summary key. Each branch has its own.
+pub(crate) fn property_key(summary_key: &str, branch: &str) -> String {
+    if branch == MAIN_BRANCH { summary_key.to_owned() } else { format!("{summary_key}@{branch}") }
 }
 
 /// A property that is newer than the branch's summary means that the branch was rolled back.

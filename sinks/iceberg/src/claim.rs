@@ -67,6 +67,9 @@ pub(crate) async fn accept(
         ));
     }
     checkpoint.check_topics(&hold.topic_ids)?;
+    if !target.shared.config.routing.is_open() {
+        target.key()?;
+    }
     if checkpoint.shows_rollback {
         record_rollback(target).await?;
     }

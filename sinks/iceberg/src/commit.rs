@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use frazil_api::{Error, Partition, Result, TopicIds};
-use frazil_iceberg_table::{self as table, Append, Stamp, Table};
+use frazil_api::{Error, Partition, Result, TopicIds, async_trait};
+use frazil_iceberg_table::{self as table, Draft, Stamp, Table};
 use iceberg::TableIdent;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, property_key};
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
 
@@ -56,25 +56,52 @@ impl Hold {
     }
 }
 
-/// Commits `append` with the checkpoint that `decide` makes, unless that makes none.
-///
-/// `decide` sees the very metadata whose UUID and branch head the commit asserts, on every attempt.
+/// What a snapshot stores beside its files.
+#[derive(Clone, Default)]
+pub(crate) struct Notes {
+    pub checkpoint: Option<Checkpoint>,
+    pub summary: HashMap<String, String>,
+    pub properties: HashMap<String, String>,
+}
+
+impl Notes {
+    /// Stores a value in the summary, which follows a rollback, and in a property, which outlives
+    /// the snapshot.
+    pub(crate) fn set(&mut self, key: &str, branch: &str, value: String) {
+        self.properties.insert(property_key(key, branch), value.clone());
+        self.summary.insert(key.to_owned(), value);
+    }
+}
+
+/// Decides what a snapshot is to be.
+#[async_trait]
+pub(crate) trait Author: Send {
+    /// Readies the draft for an attempt, or gives none if there is to be no snapshot after all.
+    ///
+    /// `table` is the very metadata whose UUID and branch head the attempt asserts.
+    async fn prepare(&mut self, table: &Table, draft: &mut Draft) -> Result<Option<Notes>>;
+}
+
+/// Commits a draft, and prepares it anew after each conflict.
 pub(crate) async fn land(
     target: &Target,
-    append: &mut Append,
-    decide: impl Fn(&Table) -> Result<Option<Checkpoint>>,
+    draft: &mut Draft,
+    author: &mut dyn Author,
 ) -> Result<Table> {
     for attempt in 0..MAX_ATTEMPTS {
-        let table =
-            target.load().await?.ok_or_else(|| Error::fatal("is missing from the catalog"))?;
-        if append.has_landed_in(&table) {
+        let table = target.load_existing().await?;
+        if draft.has_landed_in(&table) {
             return Ok(table);
         }
-        let Some(checkpoint) = decide(&table)? else { return Ok(table) };
-        check_columns(append, &table)?;
-        let stamp = Stamp::next(&table);
-        let [summary, properties] = target.place.entries(checkpoint, stamp);
-        match append.attempt(&*target.shared.catalog, &table, stamp, summary, properties).await {
+        check_columns(draft, &table)?;
+        let Some(notes) = author.prepare(&table, draft).await? else { return Ok(table) };
+        let (Notes { checkpoint, mut summary, mut properties }, stamp) =
+            (notes, Stamp::next(&table));
+        if let Some([of_summary, of_table]) = checkpoint.map(|c| target.place.entries(c, stamp)) {
+            summary.extend(of_summary);
+            properties.extend(of_table);
+        }
+        match draft.attempt(&*target.shared.catalog, &table, stamp, summary, properties).await {
             Ok(table) => {
                 target.shared.reports.note_table(&target.config, &target.place, &table);
                 return Ok(table);
@@ -90,19 +117,28 @@ pub(crate) async fn land(
     Err(Error::retry(format!("the catalog reported {MAX_ATTEMPTS} commit conflicts in a row")))
 }
 
-/// Commits a snapshot without files.
+/// Commits a snapshot without files, with the checkpoint that `decide` makes, unless it makes none.
 pub(crate) async fn land_empty(
     target: &Target,
-    decide: impl Fn(&Table) -> Result<Option<Checkpoint>>,
+    decide: impl Fn(&Table) -> Result<Option<Checkpoint>> + Send,
 ) -> Result<Table> {
-    land(target, &mut Append::new(&target.place.branch, Vec::new()), decide).await
+    land(target, &mut Draft::new(&target.place.branch, Vec::new()), &mut Deciding(decide)).await
+}
+
+struct Deciding<F>(F);
+
+#[async_trait]
+impl<F: Fn(&Table) -> Result<Option<Checkpoint>> + Send> Author for Deciding<F> {
+    async fn prepare(&mut self, table: &Table, _: &mut Draft) -> Result<Option<Notes>> {
+        Ok(self.0(table)?.map(|made| Notes { checkpoint: Some(made), ..Notes::default() }))
+    }
 }
 
 /// Files stay valid through most schema changes. After the others they must be written again.
-fn check_columns(append: &Append, table: &Table) -> Result<()> {
+fn check_columns(draft: &Draft, table: &Table) -> Result<()> {
     let now = table.metadata.current_schema();
     let mut checked = BTreeSet::from([now.schema_id()]);
-    let schemas = append.files().iter().map(|file| file.layout().schema());
+    let schemas = draft.files().iter().map(|file| file.layout().schema());
     let mut earlier = schemas.filter(|then| checked.insert(then.schema_id()));
     match earlier.find_map(|then| missed_column(then, now)) {
         Some(name) => {

@@ -5,18 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arrow_schema::SchemaRef;
-use frazil_api::{Error, ErrorKind, Offsets, Partition, Result};
+use frazil_api::{Error, ErrorKind, Offsets, Partition, Result, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
-use frazil_iceberg_table::{Append, Table};
+use frazil_iceberg_table::{Draft, Table};
 use iceberg::spec::MAIN_BRANCH;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::checkpoint::Checkpoint;
 use crate::claim;
-use crate::commit::{Hold, land, land_empty};
+use crate::commit::{Author, Hold, Notes, land, land_empty};
 use crate::config::Routing;
 use crate::target::Target;
+use crate::upsert::{Changes, Gaps, Recent, Upserts};
 use crate::write::Traffic;
 
 /// How long one table that cannot be made ready for rows may hold up the others.
@@ -28,6 +29,8 @@ pub(crate) struct Committer {
     pub target: Target,
     /// What the writers have seen of its rows, and must agree on.
     pub traffic: Mutex<Traffic>,
+    pub gaps: Gaps,
+    pub recent: Recent,
     /// The table's checkpoint when the session met it. Records below it are in the table already.
     claimed: OnceCell<Checkpoint>,
     /// What the table must still store for our partitions, or else someone got there first.
@@ -35,18 +38,55 @@ pub(crate) struct Committer {
     backlog: Mutex<Backlog>,
     /// Whether the offsets must move even if there are no files.
     must_advance: AtomicBool,
-    /// A commit that has not landed, or not for certain, with the offsets that it reaches.
-    pending: tokio::sync::Mutex<Option<(Append, Offsets)>>,
+    /// A commit that has not landed, or not for certain.
+    pending: tokio::sync::Mutex<Option<Pending>>,
     /// A schema that an outage keeps the table from taking, and since when.
     unready: Mutex<Option<(SchemaRef, Instant)>>,
 }
 
 enum Backlog {
     /// All the table's rows since its last commit, up to the last flush.
-    Files(Vec<WrittenFile>),
+    Files(Vec<WrittenFile>, Option<Changes>),
     /// The table lacks rows, so it takes no more in this session, and fails every round. That holds
     /// the floor, from which its records are read again once it can take rows of this schema.
     SetAside(Option<SchemaRef>),
+}
+
+struct Pending {
+    draft: Draft,
+    upserts: Option<Upserts>,
+    /// The offsets that it reaches.
+    ends: Offsets,
+}
+
+/// The author of a round's snapshot.
+struct Round<'a> {
+    committer: &'a Committer,
+    hold: &'a Hold,
+    read: Range<&'a Offsets>,
+    upserts: &'a mut Option<Upserts>,
+}
+
+impl Round<'_> {
+    fn advance(&self, checkpoint: &mut Checkpoint) {
+        if self.committer.has_dead_letters() {
+            checkpoint.revisit(self.read.clone());
+        }
+        checkpoint.advance(self.read.clone(), &self.hold.topic_ids);
+    }
+}
+
+#[async_trait]
+impl Author for Round<'_> {
+    async fn prepare(&mut self, table: &Table, draft: &mut Draft) -> Result<Option<Notes>> {
+        let mut checkpoint = self.committer.compare(self.hold, table)?;
+        self.advance(&mut checkpoint);
+        let notes = match self.upserts {
+            Some(upserts) => upserts.revise(&self.committer.target, table, draft).await?,
+            None => Notes::default(),
+        };
+        Ok(Some(Notes { checkpoint: Some(checkpoint), ..notes }))
+    }
 }
 
 impl Committer {
@@ -55,9 +95,11 @@ impl Committer {
         Self {
             target,
             traffic: Mutex::default(),
+            gaps: Gaps::default(),
+            recent: Recent::default(),
             expected: claimed.clone().unwrap_or_default().into(),
             claimed: OnceCell::new_with(claimed),
-            backlog: Backlog::Files(Vec::new()).into(),
+            backlog: Backlog::Files(Vec::new(), None).into(),
             must_advance: false.into(),
             pending: None.into(),
             unready: None.into(),
@@ -119,13 +161,22 @@ impl Committer {
         }
     }
 
-    pub(crate) fn add(&self, mut files: Vec<WrittenFile>) {
-        if let Backlog::Files(backlog) = &mut *self.backlog.lock() {
-            backlog.append(&mut files);
+    /// Takes a writer's files, with the changes that their rows are of if the table has keys.
+    pub(crate) fn add(&self, mut files: Vec<WrittenFile>, changes: Option<Changes>) -> Result<()> {
+        let Backlog::Files(backlog, earlier) = &mut *self.backlog.lock() else { return Ok(()) };
+        backlog.append(&mut files);
+        match (earlier, changes) {
+            (Some(earlier), Some(more)) if earlier.key.identity != more.key.identity => {
+                return Err(self.target.blame(Error::reread("its key has changed")));
+            }
+            (Some(earlier), Some(more)) => earlier.append(more),
+            (none @ None, first) => *none = first,
+            (Some(_), None) => {}
         }
+        Ok(())
     }
 
-    /// Notes at a flush that the table has rejected records. Where every record goes to every
+    /// Notes at a flush that the table has passed records by. Where every record goes to every
     /// table, its offsets must then keep up with the others', or it would be taken to lack rows.
     pub(crate) fn note_rejections(&self) {
         let is_owed_all = matches!(self.target.shared.config.routing, Routing::Everywhere(_));
@@ -137,7 +188,7 @@ impl Committer {
     pub(crate) fn is_idle(&self) -> bool {
         !self.must_advance.load(Relaxed)
             && self.pending.try_lock().is_ok_and(|pending| pending.is_none())
-            && matches!(&*self.backlog.lock(), Backlog::Files(files) if files.is_empty())
+            && matches!(&*self.backlog.lock(), Backlog::Files(files, None) if files.is_empty())
     }
 
     pub(crate) async fn commit(&self, hold: &Hold, read: Range<&Offsets>) -> Result<()> {
@@ -146,7 +197,7 @@ impl Committer {
             false => self.commit_backlog(hold, read).await,
         };
         let mut backlog = self.backlog.lock();
-        if matches!(&*backlog, Backlog::Files(files) if files.len() > MAX_WAITING_FILES)
+        if matches!(&*backlog, Backlog::Files(files, _) if files.len() > MAX_WAITING_FILES)
             && self.has_rivals()
         {
             *backlog = Backlog::SetAside(None);
@@ -162,43 +213,39 @@ impl Committer {
     async fn commit_backlog(&self, hold: &Hold, read: Range<&Offsets>) -> Result<()> {
         let mut pending = self.pending.lock().await;
         loop {
-            if let Some((append, ends)) = &mut *pending {
-                self.land(hold, append, read.start..&*ends).await?;
+            if let Some(unlanded) = &mut *pending {
+                self.land(hold, unlanded, read.start).await?;
                 *pending = None;
             }
-            let files = match &mut *self.backlog.lock() {
-                Backlog::Files(files) => Ok(std::mem::take(files)),
+            let taken = match &mut *self.backlog.lock() {
+                Backlog::Files(files, changes) => Ok((std::mem::take(files), changes.take())),
                 Backlog::SetAside(writer) => Err(writer.clone()),
             };
             let must_advance = self.must_advance.swap(false, Relaxed);
-            match files {
-                Ok(files) if files.is_empty() && !must_advance => return Ok(()),
-                Ok(files) => {
-                    *pending =
-                        Some((Append::new(&self.target.place.branch, files), read.end.clone()));
+            match taken {
+                Ok((files, None)) if files.is_empty() && !must_advance => return Ok(()),
+                Ok((files, changes)) => {
+                    let draft = Draft::new(&self.target.place.branch, files);
+                    let (upserts, ends) = (changes.map(Upserts::new), read.end.clone());
+                    *pending = Some(Pending { draft, upserts, ends });
                 }
                 Err(writer) => return Err(self.try_to_recover(hold, writer).await),
             }
         }
     }
 
-    async fn land(&self, hold: &Hold, append: &mut Append, read: Range<&Offsets>) -> Result<()> {
-        let advance = |checkpoint: &mut Checkpoint| {
-            if self.has_dead_letters() {
-                checkpoint.revisit(read.clone());
-            }
-            checkpoint.advance(read.clone(), &hold.topic_ids);
-        };
-        land(&self.target, append, |table| {
-            let mut checkpoint = self.compare(hold, table)?;
-            advance(&mut checkpoint);
-            Ok(Some(checkpoint))
-        })
-        .await?;
-        advance(&mut self.expected.lock());
-        let rows: u64 = append.files().iter().map(WrittenFile::rows).sum();
-        let (table, files) = (&self.target.config.name, append.files().len());
-        tracing::info!(%table, rows, files, "committed");
+    async fn land(&self, hold: &Hold, pending: &mut Pending, start: &Offsets) -> Result<()> {
+        let (Pending { draft, upserts, ends }, target, began) =
+            (pending, &self.target, Instant::now());
+        let mut round = Round { committer: self, hold, read: start..ends, upserts };
+        let table = land(target, draft, &mut round).await?;
+        round.advance(&mut self.expected.lock());
+        if let Some(upserts) = upserts.take() {
+            self.recent.note_committed(upserts.finish(target, &table, draft.snapshot_id()).await);
+        }
+        target.shared.reports.note_duration(&target.config, began.elapsed());
+        let rows: u64 = draft.files().iter().map(WrittenFile::rows).sum();
+        tracing::info!(table = %target.config.name, rows, files = draft.files().len(), "committed");
         Ok(())
     }
 

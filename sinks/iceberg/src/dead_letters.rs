@@ -13,7 +13,7 @@ use arrow_array::{
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use frazil_api::{DeadLetter, Error, Partition, Result};
-use frazil_iceberg_table::scan;
+use frazil_iceberg_table::read;
 use iceberg::spec::{DataFile, Datum};
 
 use crate::committer::Committer;
@@ -123,10 +123,10 @@ fn offsets_from(target: &Target, partition: &Partition, first: i64) -> Result<Ha
     let is_below = |file: &DataFile| {
         file.upper_bounds().get(&offset).is_some_and(|highest| *highest < Datum::long(first))
     };
-    let files = context.block_on(scan::data_files(&table, &target.place.branch));
+    let files = context.block_on(table.data_files(&target.place.branch, |file| !is_below(file)));
     let mut offsets = HashSet::new();
-    for file in files.map_err(|e| target.remedy(e))?.iter().filter(|file| !is_below(file)) {
-        let batches = scan::columns(&table, file, &[connector, topic, index, offset]);
+    for file in files.map_err(|error| target.remedy(error))? {
+        let batches = read::columns(&table, &file, &[connector, topic, index, offset]);
         for batch in batches.map_err(|error| target.remedy(error))? {
             let batch = batch.map_err(|error| target.remedy(error))?;
             let column = |at: usize, ty| arrow_cast::cast(&batch[at], &ty);

@@ -7,6 +7,7 @@ use crate::Shared;
 use crate::applied::{self, PARTITION_BY, SORT_BY};
 use crate::config::TableConfig;
 use crate::schema::{self, Rules};
+use crate::upsert::{KAFKA_KEY, is_ordinal, kafka_key_property};
 
 /// The table, and the key of the property with its first writer's trace.
 pub(crate) fn define(
@@ -21,7 +22,18 @@ pub(crate) fn define(
     let mut properties = shared.config.create_properties.clone();
     let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");
     let version = if is_v3 { FormatVersion::V3 } else { FormatVersion::V2 };
+    let kafka_key = writer.metadata().get(KAFKA_KEY);
+    let kafka_key: Option<Vec<String>> =
+        kafka_key.map(|all| all.split(',').map(Into::into).collect());
+    let id_columns = kafka_key.as_ref().unwrap_or(id_columns);
     let (schema, trace) = schema::initial(writer, id_columns, version, rules)?;
+    if let Some(name) = table.keyed.as_ref().and_then(|keyed| keyed.version_column.as_ref()) {
+        let column = rules.column(&schema, name).map_err(|why| format!("version-column: {why}"))?;
+        if !column.field_type.as_primitive_type().is_some_and(is_ordinal) {
+            return Err(format!("version-column: {name} is not a whole number, a date or a time"));
+        }
+    }
+    properties.extend(kafka_key.map(kafka_key_property));
     let spec = partition_by.bind(&schema, rules).map_err(|why| format!("partition-by: {why}"))?;
     let sort_order = sort_by.bind(1, &schema, |name| Ok(rules.column(&schema, name)?.id));
     let sort_order = sort_order.map_err(|why| format!("sort-by: {why}"))?;

@@ -24,6 +24,7 @@ mod tables;
 mod target;
 #[cfg(test)]
 mod tests;
+mod upsert;
 mod write;
 
 use std::sync::Arc;
@@ -104,6 +105,14 @@ impl Sink for IcebergSink {
 
     fn keeps_dead_letters(&self) -> bool {
         self.0.config.dead_letter_table.is_some()
+    }
+
+    fn needs_keys(&self) -> bool {
+        self.0.config.options.all_keyed().next().is_some()
+    }
+
+    fn waiting_for(&self) -> Vec<String> {
+        self.0.reports.in_progress()
     }
 
     async fn describe(&self) -> Vec<serde_json::Value> {

@@ -8,9 +8,10 @@ use uuid::Uuid;
 
 use crate::applied::{PARTITION_BY, SORT_BY};
 use crate::schema::{NAME_MAPPING, Rules, WRITER_PREFIX};
+use crate::upsert::KAFKA_KEY;
 
 /// The properties that decide how a table is changed. A table may have many others.
-const KEPT_PROPERTIES: [&str; 4] = [WRITER_PREFIX, NAME_MAPPING, PARTITION_BY, SORT_BY];
+const KEPT_PROPERTIES: [&str; 5] = [WRITER_PREFIX, NAME_MAPPING, PARTITION_BY, SORT_BY, KAFKA_KEY];
 
 /// Small enough to be kept for each of thousands of tables.
 pub(crate) struct Outline {

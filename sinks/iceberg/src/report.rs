@@ -25,7 +25,11 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// By table name and branch. They outlive sessions, and so a failure or a pause.
 #[derive(Default)]
-pub(crate) struct Reports(Mutex<BTreeMap<(String, String), Report>>);
+pub(crate) struct Reports {
+    all: Mutex<BTreeMap<(String, String), Report>>,
+    /// The long work under way.
+    progress: Mutex<BTreeMap<(String, String), String>>,
+}
 
 #[derive(Clone, Default, Serialize)]
 struct Report {
@@ -40,6 +44,46 @@ struct Report {
     last_error: Option<LastError>,
     distribution: Option<Distribution>,
     buffering: BufferCounts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<ChangeCounts>,
+    key_index: Option<KeyIndex>,
+    /// Whether a commit has met a partial row that nothing could complete.
+    #[serde(skip)]
+    has_had_orphan: bool,
+}
+
+/// What the committed records of a table with keys have done.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(crate) struct ChangeCounts {
+    pub upserts: u64,
+    pub deletes: u64,
+    pub stale: u64,
+    pub truncates: u64,
+    pub skipped_truncates: u64,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct KeyIndex {
+    pub keys: u64,
+    pub bytes: u64,
+    pub rebuilds: u64,
+    pub last_rebuild_ms: Option<u64>,
+    pub files_read: u64,
+}
+
+/// A table's line in the status. Dropping it takes the line down.
+pub(crate) struct Progress<'a>(&'a Reports, (String, String));
+
+impl Progress<'_> {
+    pub(crate) fn show(&self, text: String) {
+        self.0.progress.lock().insert(self.1.clone(), text);
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.0.progress.lock().remove(&self.1);
+    }
 }
 
 /// How the last round's rows were spread.
@@ -59,6 +103,8 @@ struct LastCommit {
     time: String,
     records: u64,
     files: u64,
+    /// How long the last commit of this worker took.
+    duration_ms: Option<u64>,
 }
 
 #[derive(Clone, Serialize)]
@@ -77,7 +123,7 @@ pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
         unseen.iter().map(async |target| target.load().await.map_err(|e| target.blame(e)).is_ok());
     let _ = tokio::time::timeout(LOAD_TIMEOUT, side_by_side(loads.collect())).await;
 
-    let reports: Vec<Report> = shared.reports.0.lock().values().cloned().collect();
+    let reports: Vec<Report> = shared.reports.all.lock().values().cloned().collect();
     reports.iter().map(|report| json!(report)).collect()
 }
 
@@ -94,6 +140,7 @@ impl Reports {
                 ),
                 records: count("added-records"),
                 files: count("added-data-files"),
+                duration_ms: None,
             }
         });
         let metadata = &table.metadata;
@@ -102,7 +149,9 @@ impl Reports {
             report.schema = Some(metadata.current_schema().clone());
             report.spec = Some(metadata.default_partition_spec().clone());
             report.sort_order = Some(metadata.default_sort_order().clone());
-            (report.offsets, report.last_commit) = (offsets.unwrap_or_default(), last_commit);
+            let duration_ms = report.last_commit.as_ref().and_then(|last| last.duration_ms);
+            report.last_commit = last_commit.map(|last| LastCommit { duration_ms, ..last });
+            report.offsets = offsets.unwrap_or_default();
         });
     }
 
@@ -119,22 +168,65 @@ impl Reports {
         self.update(config, |report| report.buffering += more);
     }
 
+    pub(crate) fn count_changes(&self, config: &TableConfig, more: ChangeCounts) {
+        self.update(config, |report| {
+            let counts = report.changes.get_or_insert_default();
+            counts.upserts += more.upserts;
+            counts.deletes += more.deletes;
+            counts.stale += more.stale;
+            counts.truncates += more.truncates;
+            counts.skipped_truncates += more.skipped_truncates;
+        });
+    }
+
+    pub(crate) fn note_duration(&self, config: &TableConfig, duration: Duration) {
+        let duration_ms = Some(duration.as_millis() as u64);
+        self.update(config, |report| {
+            report.last_commit.iter_mut().for_each(|last| last.duration_ms = duration_ms)
+        });
+    }
+
+    pub(crate) fn note_index(&self, config: &TableConfig, change: impl FnOnce(&mut KeyIndex)) {
+        self.update(config, |report| change(report.key_index.get_or_insert_default()));
+    }
+
+    pub(crate) fn note_orphan(&self, config: &TableConfig) {
+        self.update(config, |report| report.has_had_orphan = true);
+    }
+
+    pub(crate) fn has_had_orphan(&self, config: &TableConfig) -> bool {
+        self.update(config, |report| report.has_had_orphan)
+    }
+
+    pub(crate) fn progress(&self, config: &TableConfig) -> Progress<'_> {
+        Progress(self, key(config))
+    }
+
+    pub(crate) fn in_progress(&self) -> Vec<String> {
+        self.progress
+            .lock()
+            .iter()
+            .map(|((name, _), text)| format!("table {name}: {text}"))
+            .collect()
+    }
+
     pub(crate) fn forget(&self, config: &TableConfig) {
-        self.0.lock().remove(&key(config));
+        self.all.lock().remove(&key(config));
     }
 
     /// Forgets the tables that did not exist.
     pub(crate) fn forget_missing(&self) {
-        self.0.lock().retain(|_, report| report.uuid.is_some());
+        self.all.lock().retain(|_, report| report.uuid.is_some());
     }
 
     fn update<T>(&self, config: &TableConfig, change: impl FnOnce(&mut Report) -> T) -> T {
         let new = |(name, branch): &(String, String)| Report {
             name: name.clone(),
             branch: branch.clone(),
+            changes: config.keyed.as_ref().map(|_| ChangeCounts::default()),
             ..Report::default()
         };
-        change(self.0.lock().entry(key(config)).or_insert_with_key(new))
+        change(self.all.lock().entry(key(config)).or_insert_with_key(new))
     }
 }
 

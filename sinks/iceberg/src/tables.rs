@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use frazil_api::{Error, Result};
 use iceberg::TableIdent;
@@ -21,6 +22,9 @@ pub(crate) struct Tables {
     pub shared: Arc<Shared>,
     pub hold: Hold,
     pub dead_letters: Option<Arc<Committer>>,
+    /// The changes of keys that this round has taken, and the next number in their order.
+    pub round_changes: AtomicUsize,
+    pub next_order: AtomicU64,
     /// By name and branch.
     all: Mutex<BTreeMap<(TableIdent, String), Arc<Committer>>>,
 }
@@ -40,6 +44,8 @@ impl Tables {
             shared,
             hold,
             dead_letters: dead_letters.map(Arc::new),
+            round_changes: 0.into(),
+            next_order: 1.into(),
             all: Mutex::new(keyed.collect()),
         }
     }

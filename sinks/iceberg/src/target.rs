@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use arrow_schema::Schema as BatchSchema;
 use fail::fail_point;
-use frazil_api::{Error, ErrorKind, Result};
+use frazil_api::{Charge, Error, ErrorKind, Result};
 use frazil_iceberg_table::data::Layout;
-use frazil_iceberg_table::{self as table, Table};
+use frazil_iceberg_table::{self as table, Inventory, Table};
 use iceberg::{TableIdent, TableUpdate};
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -17,6 +17,7 @@ use crate::checkpoint::Place;
 use crate::config::TableConfig;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
+use crate::upsert::{KAFKA_KEY, TableKey, kafka_key_property};
 use crate::{Shared, definition, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
@@ -31,6 +32,8 @@ pub(crate) struct Target {
     seen: Mutex<Seen>,
     /// Tasks take turns at changing the table, so that one change serves them all.
     changing: tokio::sync::Mutex<()>,
+    /// The files of the branch when they were last needed.
+    inventory: Mutex<(Inventory, Option<Charge>)>,
 }
 
 /// A table whose files cannot be written still has offsets, and may be mended.
@@ -41,6 +44,8 @@ struct Seen {
     /// Once known, it must never change.
     uuid: Option<Uuid>,
     view: Option<View>,
+    /// For a table with keys, its key if it has one yet, or why it cannot have one.
+    key: Option<Result<Arc<TableKey>, String>>,
     at: Option<Instant>,
     /// Whether a round has passed without a look at the table.
     is_stale: bool,
@@ -59,6 +64,7 @@ impl Target {
             auto_create: shared.config.auto_create,
             seen: Mutex::new(Seen { uuid, ..Seen::default() }),
             changing: tokio::sync::Mutex::default(),
+            inventory: Mutex::default(),
             config,
         }
     }
@@ -76,6 +82,20 @@ impl Target {
     /// How files were to be written when the table was last seen.
     pub(crate) fn layout(&self) -> Option<Arc<Layout>> {
         self.seen.lock().view.as_ref().and_then(|(_, layout)| layout.clone().ok())
+    }
+
+    /// The key of upserts when the table was last seen. Fails if it can take none.
+    pub(crate) fn key(&self) -> Result<Option<Arc<TableKey>>> {
+        self.seen.lock().key.clone().transpose().map_err(|why| self.unusable(why))
+    }
+
+    /// The files of the branch in this version of the table.
+    pub(crate) async fn inventory(&self, table: &Table) -> Result<Inventory> {
+        let earlier = self.inventory.lock().0.clone();
+        let now = earlier.at_head(table, &self.config.branch).await.map_err(|e| self.remedy(e))?;
+        let charge = self.shared.context.memory().charge(now.memory_size());
+        *self.inventory.lock() = (now.clone(), Some(charge));
+        Ok(now)
     }
 
     pub(crate) fn seen_at(&self) -> Option<Instant> {
@@ -113,6 +133,11 @@ impl Target {
         }
     }
 
+    /// Loads a table that must exist.
+    pub(crate) async fn load_existing(&self) -> Result<Table> {
+        self.load().await?.ok_or_else(|| Error::fatal("is missing from the catalog"))
+    }
+
     /// Takes note of a version of the table, so that new files follow it.
     pub(crate) fn observe(&self, table: &Table) -> Result<()> {
         let layout = Layout::new(table, &self.shared.config.write_properties);
@@ -131,6 +156,8 @@ impl Target {
             Err(error) if error.kind() == ErrorKind::Retry => Err(error),
             Err(error) => return Err(error),
         };
+        seen.key =
+            TableKey::of(&outline, &self.config, self.rules).map(|k| k.map(Arc::new)).transpose();
         seen.view = Some((outline, layout));
         (seen.at, seen.is_stale) = (Some(Instant::now()), false);
         Ok(())
@@ -194,7 +221,19 @@ impl Target {
     }
 
     fn decide(&self, outline: &Outline, writer: &BatchSchema) -> Result<Fit> {
+        let key =
+            TableKey::of(outline, &self.config, self.rules).map_err(|why| self.unusable(why))?;
+        let offered = writer.metadata().get(KAFKA_KEY).filter(|_| key.is_none());
         Ok(match schema::fit(outline, writer, self.rules)? {
+            Fit::Ready(_) if let Some(names) = offered => {
+                let names: Vec<String> = names.split(',').map(Into::into).collect();
+                let config = TableConfig { id_columns: names.clone(), ..self.config.clone() };
+                TableKey::of(outline, &config, self.rules).map_err(|why| self.unusable(why))?;
+                let (mut change, (key, value)) =
+                    (outline.change(Subject::Properties), kafka_key_property(names));
+                change.set_property(key, value);
+                Fit::First(change)
+            }
             ready @ Fit::Ready(_) => self.option_change(outline)?.map_or(ready, Fit::First),
             change => change,
         })
@@ -232,23 +271,25 @@ impl Target {
     async fn create(&self, writer: &BatchSchema) -> Result<Option<Table>> {
         if !self.auto_create {
             let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
-            return Err(self.uncreatable(why));
+            return Err(self.unusable(why));
         }
         let TableConfig { partition_by, id_columns, sort_by, spread, .. } = &self.config;
         let checked =
             spread.check(!partition_by.0.is_empty(), !id_columns.is_empty(), !sort_by.0.is_empty());
-        checked.map_err(Error::fatal)?;
+        if self.config.keyed.is_none() {
+            checked.map_err(Error::fatal)?;
+        }
         self.rules.check_first_record(writer).map_err(Error::record)?;
         let defined = definition::define(&self.shared, &self.config, self.rules, writer);
         let (definition, trace_key) =
-            defined.map_err(|why| self.uncreatable(format!("cannot be created: {why}")))?;
+            defined.map_err(|why| self.unusable(format!("cannot be created: {why}")))?;
         fail_point!("table.before-create");
         let created = self.shared.catalog.create(&self.config.name, &definition).await;
         fail_point!("table.after-create");
         if let Err(error) = &created
             && error.kind == table::ErrorKind::Invalid
         {
-            return Err(self.uncreatable(format!("cannot be created: {error}")));
+            return Err(self.unusable(format!("cannot be created: {error}")));
         }
         let Some(table) = self.unless_lost(created)? else { return Ok(None) };
         tracing::info!(table = %self.config.name, "created the table");
@@ -299,7 +340,7 @@ impl Target {
     }
 
     /// The fault is a record's if it has named the table, and the config's if that has.
-    fn uncreatable(&self, why: impl std::fmt::Display) -> Error {
+    pub(crate) fn unusable(&self, why: impl std::fmt::Display) -> Error {
         if self.shared.config.routing.is_open() { Error::record(why) } else { Error::fatal(why) }
     }
 

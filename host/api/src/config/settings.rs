@@ -50,6 +50,19 @@ impl Settings {
         Self { config: self.config.clone(), prefix, errors: self.errors.clone() }
     }
 
+    /// This view, in which each key that is unset takes the value that it has in `other`.
+    #[must_use]
+    pub fn or(&self, other: &Self) -> Self {
+        let mut config = Config::clone(&self.config);
+        for (name, value) in other.entries() {
+            let own = config.entry(format!("{}{name}", self.prefix)).or_default();
+            if own.trim().is_empty() {
+                *own = value.to_owned();
+            }
+        }
+        Self { config: config.into(), prefix: self.prefix.clone(), errors: self.errors.clone() }
+    }
+
     /// The mistakes noted so far.
     pub fn errors(&self) -> Vec<ConfigError> {
         self.errors.borrow().clone()

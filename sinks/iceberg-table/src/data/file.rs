@@ -1,8 +1,11 @@
 //! One Parquet data file.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt32Type;
 use fail::fail_point;
 use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, DataFileFormat, PrimitiveType, Schema, Struct,
@@ -17,7 +20,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use super::Layout;
 use super::metrics::{Metrics, NanCounts};
 use crate::storage::NewFile;
-use crate::{Error, Result};
+use crate::{Error, LiveFile, Result, Role};
 
 /// A durable data file. Until a commit of it is attempted, dropping it deletes the file.
 ///
@@ -29,6 +32,7 @@ pub struct WrittenFile {
     bytes: u64,
     pub(crate) metrics: Metrics,
     pub(crate) layout: Arc<Layout>,
+    tags: Vec<u32>,
     is_kept: bool,
 }
 
@@ -46,6 +50,27 @@ impl WrittenFile {
     /// Its size.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Takes the [tags](super::DataWriter::write_tagged) of its rows, in the order of the file.
+    pub fn take_tags(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.tags)
+    }
+
+    /// What an inventory will say of it, except for the numbers that only its commit gives it.
+    pub fn live(&self) -> LiveFile {
+        LiveFile {
+            location: self.location.as_str().into(),
+            role: Role::Data,
+            format: DataFileFormat::Parquet,
+            spec_id: self.layout.spec().spec_id(),
+            partition: self.partition.clone(),
+            rows: self.rows,
+            bytes: self.bytes,
+            sequence_number: 0,
+            first_row_id: None,
+            sort_order_id: self.layout.sort_order_id().and_then(|id| id.try_into().ok()),
+        }
     }
 
     /// Its entry for a manifest.
@@ -85,6 +110,7 @@ pub(super) struct OpenFile {
     partition: Struct,
     writer: ArrowWriter<NewFile>,
     nans: NanCounts,
+    tags: Vec<u32>,
 }
 
 impl OpenFile {
@@ -103,12 +129,24 @@ impl OpenFile {
             ArrowWriter::try_new_with_options(file, layout.arrow_schema().clone(), options)
                 .map_err(|error| failed(&location, error))?;
         let (layout, partition) = (layout.clone(), partition.clone());
-        Ok(Self { layout, location, partition, writer, nans: NanCounts::default() })
+        Ok(Self {
+            layout,
+            location,
+            partition,
+            writer,
+            nans: NanCounts::default(),
+            tags: Vec::new(),
+        })
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch, row_group_bytes: usize) -> Result<()> {
+        let (width, mut batch) = (self.layout.arrow_schema().fields().len(), Cow::Borrowed(batch));
+        if batch.num_columns() > width {
+            let tags = batch.to_mut().remove_column(width);
+            self.tags.extend_from_slice(tags.as_primitive::<UInt32Type>().values());
+        }
         self.nans.add(batch.schema_ref().fields(), batch.columns(), None);
-        self.writer.write(batch).map_err(|error| failed(&self.location, error))?;
+        self.writer.write(&batch).map_err(|error| failed(&self.location, error))?;
         let properties = &self.layout.properties;
         // The size of an open row group is an estimate from above, so only a closed one can
         // tell that the file is full.
@@ -156,6 +194,7 @@ impl OpenFile {
             location: self.location,
             partition: self.partition,
             layout: self.layout,
+            tags: self.tags,
             is_kept: false,
         })
     }
@@ -190,7 +229,7 @@ fn annotate_uuids(ty: &TypePtr, schema: &Schema) -> Result<TypePtr, ParquetError
     uuid.build().map(Arc::new)
 }
 
-fn failed(location: &str, error: ParquetError) -> Error {
+pub(crate) fn failed(location: &str, error: ParquetError) -> Error {
     match error {
         ParquetError::External(cause) => {
             Error::unavailable(format!("storage cannot write {location}: {cause}"))

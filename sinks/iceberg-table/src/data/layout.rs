@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_row::Rows;
 use arrow_schema::{DataType, Field, Fields, SchemaRef as ArrowSchemaRef};
 use iceberg::spec::{
@@ -16,7 +16,6 @@ use uuid::Uuid;
 
 use super::partition::Partitioner;
 use super::sort::Sorter;
-use super::source::Source;
 use super::{PartitionKeys, WriteProperties, file};
 use crate::{Error, Result, Storage, Table};
 
@@ -31,7 +30,7 @@ pub struct Layout {
     pub(super) parquet_schema: SchemaDescriptor,
     pub(super) partitioner: Partitioner,
     pub(super) sorter: Option<Sorter>,
-    pub(super) properties: WriteProperties,
+    pub(crate) properties: WriteProperties,
     /// The columns that the sort order is made from.
     pub(super) sorted_ids: Vec<i32>,
 }
@@ -118,13 +117,6 @@ impl Layout {
         format!("spec {} {} {order}", self.spec.spec_id(), self.partitioning_id())
     }
 
-    /// The values of those of these columns that are outside lists and maps.
-    pub fn values(&self, ids: &[i32], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let sources =
-            ids.iter().filter_map(|&id| Source::new(&self.schema, id, Transform::Identity));
-        sources.map(|source| source.values(batch)).collect()
-    }
-
     /// What an open row group holds that its encoders do not report: mostly a codec for each column.
     pub fn encoder_bytes(&self) -> usize {
         self.parquet_schema.num_columns() * (128 << 10)
@@ -135,8 +127,13 @@ impl Layout {
     }
 
     /// Equal for layouts whose partition values have the same types.
-    pub(crate) fn partitioning_id(&self) -> String {
+    fn partitioning_id(&self) -> String {
         self.partitioner.type_names()
+    }
+
+    /// The location of a new file that belongs to no one partition.
+    pub(crate) fn new_shared_location(&self, ending: &str) -> String {
+        format!("{}/{}{ending}", self.data_folder, Uuid::now_v7())
     }
 
     /// A location that has never been used.
@@ -179,7 +176,7 @@ pub fn arrow_type(ty: &Type) -> Result<DataType> {
     })
 }
 
-fn arrow_fields(fields: &[Arc<NestedField>]) -> Result<Fields> {
+pub(crate) fn arrow_fields(fields: &[Arc<NestedField>]) -> Result<Fields> {
     fields.iter().map(|field| arrow_field(field)).collect()
 }
 

@@ -17,7 +17,10 @@ mod writer;
 
 pub use buffer::{BufferCounts, Codec, Disk, Spilling};
 pub use file::WrittenFile;
+pub(crate) use file::failed;
+pub(crate) use layout::arrow_fields;
 pub use layout::{Layout, arrow_type, check_partitioning, safe_name};
 pub use partition::PartitionKeys;
 pub use properties::WriteProperties;
+pub use source::values;
 pub use writer::DataWriter;

@@ -28,7 +28,7 @@ pub struct WriteProperties {
     page_bytes: usize,
     page_rows: usize,
     dictionary_bytes: usize,
-    compression: Compression,
+    pub(crate) compression: Compression,
     /// By column, the share of false positives.
     bloom_filters: BTreeMap<String, f64>,
     default_metrics: MetricsMode,

@@ -33,6 +33,12 @@ impl Source {
     }
 }
 
+/// The values of those of these columns that are outside lists and maps, in rows of this schema.
+pub fn values(schema: &Schema, ids: &[i32], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let sources = ids.iter().filter_map(|&id| Source::new(schema, id, Transform::Identity));
+    sources.map(|source| source.values(batch)).collect()
+}
+
 fn find(fields: &[NestedFieldRef], id: i32) -> Option<Vec<usize>> {
     fields.iter().enumerate().find_map(|(position, field)| {
         let below = match &*field.field_type {

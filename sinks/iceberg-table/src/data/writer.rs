@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, UInt32Array};
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_schema::{DataType, Field, Schema};
 use arrow_select::take::take_record_batch;
 
 use super::buffer::{Buffer, BufferCounts, Slice, Spilling};
@@ -101,6 +102,15 @@ impl DataWriter {
         }
         self.measure();
         Ok(())
+    }
+
+    /// Takes rows with a number each, which is not stored but [tells](WrittenFile::take_tags) where
+    /// the row went. A writer's rows must all have one, or none.
+    pub fn write_tagged(&mut self, batch: &RecordBatch, tags: Vec<u32>) -> Result<()> {
+        let field = Arc::new(Field::new("", DataType::UInt32, false));
+        let schema = Schema::new([&batch.schema_ref().fields()[..], &[field]].concat());
+        let tags: ArrayRef = Arc::new(UInt32Array::from(tags));
+        self.write(&RecordBatch::try_new(schema.into(), [batch.columns(), &[tags]].concat())?)
     }
 
     /// The bytes that it holds in memory, and that [`Self::shrink`] can free.

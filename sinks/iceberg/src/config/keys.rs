@@ -139,8 +139,11 @@ pub(super) struct TableOption {
 
 macro_rules! table_option {
     ($name:literal, $kind:expr, $doc:literal) => {
+        table_option!("default-", $name, $kind, $doc)
+    };
+    ($prefix:literal, $name:literal, $kind:expr, $doc:literal) => {
         TableOption {
-            default: Key::new(concat!("iceberg.tables.default-", $name), $kind, $doc),
+            default: Key::new(concat!("iceberg.tables.", $prefix, $name), $kind, $doc),
             specific: Key::new(
                 concat!("iceberg.table.<table>.", $name),
                 $kind,
@@ -177,12 +180,59 @@ pub(super) const PARALLELISM: TableOption = table_option!(
 pub(super) const ID_COLUMNS: TableOption = table_option!(
     "id-columns",
     Kind::List,
-    "The identifier fields of a created table. They become required columns."
+    "The key of upserts, and the identifier fields of a created table, which become required \
+     columns."
 );
 pub(super) const COMMIT_BRANCH: TableOption = table_option!(
     "commit-branch",
     Kind::String,
     "The branch to commit to, if not `main`. A missing branch starts from `main`."
+);
+
+pub(super) const UPSERT_MODE: TableOption = table_option!(
+    "",
+    "upsert-mode-enabled",
+    Kind::Boolean,
+    "Each record replaces the row with its key, and a tombstone deletes it. Set to false for one \
+     table, it makes that table append-only whatever else is set."
+);
+pub(super) const CDC_FIELD: TableOption = table_option!(
+    "",
+    "cdc-field",
+    Kind::String,
+    "The field that says whether a record inserts, updates or deletes the row with its key."
+);
+pub(super) const CDC_FORMAT: TableOption = table_option!(
+    "",
+    "cdc-format",
+    Kind::String,
+    "With `debezium`, records are Debezium's envelopes, and the table mirrors their source. The \
+     default is `none`."
+);
+pub(super) const ON_TRUNCATE: TableOption = table_option!(
+    "",
+    "on-truncate",
+    Kind::String,
+    "When the source table is truncated: `fail` (the default), `skip`, or `apply`, which tags the \
+     snapshot before it."
+);
+pub(super) const VERSION_COLUMN: TableOption = table_option!(
+    "version-column",
+    Kind::String,
+    "A whole number, date or time. A change with a lower version than its key has had is ignored. \
+     Under `cdc-format` it may be a field of `source`, such as `source.lsn`."
+);
+pub(super) const DELETED_KEY_RETENTION: Key = Key::new(
+    "iceberg.tables.deleted-key-retention-ms",
+    Kind::Number,
+    "How long the version of a deleted key is remembered.",
+)
+.or("86400000");
+pub(super) const UNAVAILABLE_VALUE: Key = Key::new(
+    "iceberg.tables.cdc-unavailable-value",
+    Kind::String,
+    "What stands for a large value that an update has left as it was. Under `cdc-field` and \
+     `cdc-format` the default is `__debezium_unavailable_value`.",
 );
 
 pub(super) const CATALOG_NAME: Key =
@@ -246,6 +296,18 @@ pub(crate) const KEYS: &[Key] = &[
     ID_COLUMNS.specific,
     COMMIT_BRANCH.default,
     COMMIT_BRANCH.specific,
+    UPSERT_MODE.default,
+    UPSERT_MODE.specific,
+    CDC_FIELD.default,
+    CDC_FIELD.specific,
+    CDC_FORMAT.default,
+    CDC_FORMAT.specific,
+    ON_TRUNCATE.default,
+    ON_TRUNCATE.specific,
+    VERSION_COLUMN.default,
+    VERSION_COLUMN.specific,
+    DELETED_KEY_RETENTION,
+    UNAVAILABLE_VALUE,
     COMMIT_INTERVAL,
     SPILL,
     SPILL_CODEC,
@@ -285,6 +347,4 @@ pub(super) const UNSUPPORTED: &[Key] = &[
     foreign("iceberg.catalog.credential"),
     foreign("iceberg.catalog.s3.<property>"),
     foreign("iceberg.catalog.token"),
-    foreign("iceberg.tables.cdc-field"),
-    foreign("iceberg.tables.upsert-mode-enabled"),
 ];

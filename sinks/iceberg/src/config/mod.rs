@@ -1,6 +1,7 @@
 //! The sink's settings, checked without any I/O.
 
 mod catalog;
+mod keyed;
 mod keys;
 mod names;
 mod options;
@@ -18,6 +19,7 @@ use frazil_iceberg_table::data::WriteProperties;
 use iceberg::TableIdent;
 
 pub(crate) use self::catalog::catalog;
+pub(crate) use self::keyed::{DEBEZIUM_PLACEHOLDER, Input, Keyed, OnTruncate};
 pub(crate) use self::keys::KEYS;
 use self::keys::*;
 pub(crate) use self::names::{derived_name, table_name};
@@ -36,6 +38,8 @@ const MAX_INTERVAL_MS: u64 = 7 * 24 * 3600 * 1000;
 pub(crate) struct SinkConfig {
     pub routing: Routing,
     pub options: TableOptions,
+    /// Whether all tables with keys get records that say so when a row is deleted.
+    pub has_only_delete_events: bool,
     pub max_tables: usize,
     retired: Vec<String>,
     pub dead_letter_table: Option<TableIdent>,
@@ -78,17 +82,25 @@ impl SinkConfig {
                 settings.refuse(RETIRED.name, "remove the table from iceberg.tables instead")
             );
         }
+        let (options, create_properties) = (options?, create_properties?);
+        let is_v1 = create_properties.get("format-version").is_some_and(|version| version == "1");
+        if is_v1 && options.all_keyed().next().is_some() {
+            let key = AUTO_CREATE_PROPS.fill("format-version");
+            return Err(settings.refuse(&key, "upserts need deletes, so it must be 2 or 3"));
+        }
         foreign_keys?;
+        let has_only_delete_events = options.all_keyed().all(|keyed| keyed.input != Input::Rows);
         Ok(Self {
             routing: routing?,
-            options: options?,
+            has_only_delete_events,
+            options,
             max_tables: max_tables? as usize,
             retired: retired.into_iter().map(Into::into).collect(),
             dead_letter_table: dead_letter_table?,
             auto_create: auto_create?,
             evolve_spec: !is_apache,
             rules: rules?,
-            create_properties: create_properties?,
+            create_properties,
             write_properties: write_properties?,
             commit_interval: Duration::from_millis(interval_ms?),
         })
@@ -190,7 +202,7 @@ mod tests {
             ("iceberg.table.a.c.id-columns", "id"),
             ("iceberg.tables.auto-create-props.format-version", "9"),
             ("iceberg.tables.default-partition-by", "week(at)"),
-            ("iceberg.tables.upsert-mode-enabled", "true"),
+            ("iceberg.tables.upsert-mode-enabled", "yes"),
             ("iceberg.tabels", "a.b"),
         ];
         let right = [("iceberg.tables", "a.b"), ("iceberg.control.topic", "control")];

@@ -6,10 +6,13 @@ use frazil_api::{Distribution, Key, Refused, Settings};
 use iceberg::TableIdent;
 use iceberg::spec::MAIN_BRANCH;
 
+use super::keyed::{Keyed, KeyedOptions};
 use super::keys::{
-    COMMIT_BRANCH, DISTRIBUTION, ID_COLUMNS, PARALLELISM, PARTITION_BY, SORT_BY, TableOption,
+    CDC_FIELD, COMMIT_BRANCH, DISTRIBUTION, ID_COLUMNS, KEYS, PARALLELISM, PARTITION_BY, SORT_BY,
+    TableOption,
 };
 use super::names::selects;
+use super::spread::MODES;
 use super::{PartitionBy, SortBy, Spread};
 
 /// One branch of one table, and how it is to be written.
@@ -21,6 +24,8 @@ pub(crate) struct TableConfig {
     pub sort_by: SortBy,
     pub id_columns: Vec<String>,
     pub spread: Spread,
+    /// Missing for an append-only table.
+    pub keyed: Option<Keyed>,
 }
 
 pub(crate) struct TableOptions {
@@ -30,6 +35,10 @@ pub(crate) struct TableOptions {
     parallelism: Values<NonZeroUsize>,
     branch: Values<String>,
     id_columns: Values<Vec<String>>,
+    keyed: KeyedOptions,
+    pub tasks: usize,
+    /// A table for each way in which the options can combine, as far as that can be foreseen.
+    samples: Vec<TableIdent>,
 }
 
 impl TableOptions {
@@ -45,7 +54,7 @@ impl TableOptions {
             Ok(names.map(Into::into).collect())
         });
         let sort_by = Values::read(settings, &SORT_BY, tables, SortBy::parse);
-        let mode = Values::read(settings, &DISTRIBUTION, tables, Spread::parse_mode);
+        let mode = Values::read(settings, &DISTRIBUTION, tables, one_of(&MODES));
         let tasks = settings.entries().find(|(key, _)| *key == "tasks.max");
         let tasks: usize = tasks.and_then(|(_, tasks)| tasks.parse().ok()).unwrap_or(1);
         let parallelism = Values::read(settings, &PARALLELISM, tables, |text| {
@@ -54,6 +63,7 @@ impl TableOptions {
                 format!("`{text}` is not a whole number from 1 to tasks.max, which is {tasks}")
             })
         });
+        let keyed = KeyedOptions::read(settings, tables);
         let (mode, parallelism) = (mode?, parallelism?);
         let mode_of = |scope| mode.scopes().find(|(own, _)| *own == scope).map(|(_, mode)| *mode);
         let is_forward = |scope| mode_of(scope).or(mode_of(None)) == Some(Distribution::Forward);
@@ -64,13 +74,38 @@ impl TableOptions {
                 settings.refuse(&key, "under forward, every task writes; remove it, or set another distribution-mode beside it")
             );
         }
-        Ok(Self {
+        let options = Self {
             partition_by: partition_by?,
             sort_by: sort_by?,
             branch: branch?,
             id_columns: id_columns?,
+            keyed: keyed?,
+            samples: tables.map_or_else(|| samples(settings), Into::into),
             mode,
             parallelism,
+            tasks,
+        };
+        options.samples.iter().try_for_each(|table| options.check_keyed(settings, table))?;
+        Ok(options)
+    }
+
+    /// How the connector's tables with keys are written.
+    pub(crate) fn all_keyed(&self) -> impl Iterator<Item = Keyed> {
+        self.samples.iter().filter_map(|table| self.keyed.of(table))
+    }
+
+    fn check_keyed(&self, settings: &Settings, table: &TableIdent) -> Result<(), Refused> {
+        let TableConfig { keyed, spread, id_columns, .. } = self.of(table.clone(), None);
+        if self.keyed.is_ambiguous(table) {
+            let remedy = "cdc-format=debezium takes the operation from the envelope; remove one";
+            return Err(settings.refuse(CDC_FIELD.default.name, remedy));
+        }
+        let Some(keyed) = keyed else { return Ok(()) };
+        let stays_on_partition = id_columns.is_empty() && keyed.version_column.is_none();
+        spread.check_keyed(self.tasks, stays_on_partition).map_err(|why| {
+            let own = self.mode.best(table, Reach::Any).map(|(pattern, _)| pattern);
+            let key = own.map(|pattern| DISTRIBUTION.specific.fill(pattern));
+            settings.refuse(key.as_deref().unwrap_or(DISTRIBUTION.default.name), why)
         })
     }
 
@@ -100,8 +135,31 @@ impl TableOptions {
                 parallelism: self.parallelism.of(&name, reach),
             },
             id_columns: self.id_columns.of(&name, reach).unwrap_or_default(),
+            keyed: self.keyed.of(&name).filter(|_| reach == Reach::Any),
             name,
         }
+    }
+}
+
+/// A name that no pattern is meant for, and one for each pattern.
+fn samples(settings: &Settings) -> Vec<TableIdent> {
+    let specific = KEYS.iter().filter(|key| key.name.starts_with("iceberg.table."));
+    let patterns = specific.flat_map(|key| settings.each(key)).map(|(pattern, _)| pattern);
+    let names = patterns.chain(["*"]).map(|pattern| match pattern.replace('*', "?") {
+        name if name.contains('.') => name,
+        name => format!("?.{name}"),
+    });
+    names.filter_map(|name| TableIdent::from_strs(name.split('.')).ok()).collect()
+}
+
+/// A parser of these words, in any case.
+pub(super) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+        found.map(|(_, value)| *value).ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+            format!("`{text}` is not one of: {}", words.join(", "))
+        })
     }
 }
 
@@ -120,7 +178,7 @@ pub(super) struct Values<T> {
 }
 
 impl<T: Clone> Values<T> {
-    fn read(
+    pub(super) fn read(
         settings: &Settings,
         option: &TableOption,
         tables: Option<&[TableIdent]>,
@@ -155,12 +213,18 @@ impl<T: Clone> Values<T> {
     }
 
     pub(super) fn of(&self, table: &TableIdent, reach: Reach) -> Option<T> {
+        self.specific(table, reach).or_else(|| self.default.clone().filter(|_| reach == Reach::Any))
+    }
+
+    /// The value that is set for the table, and not just by default.
+    pub(super) fn specific(&self, table: &TableIdent, reach: Reach) -> Option<T> {
+        self.best(table, reach).map(|(_, value)| value.clone())
+    }
+
+    fn best(&self, table: &TableIdent, reach: Reach) -> Option<&(String, T)> {
         let matching = self.specific.iter().filter(|(pattern, _)| {
             (reach == Reach::Any || !pattern.contains('*')) && selects(pattern, table)
         });
-        let best = matching
-            .max_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.replace('*', "").len()));
-        let default = self.default.as_ref().filter(|_| reach == Reach::Any);
-        best.map(|(_, value)| value).or(default).cloned()
+        matching.max_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.replace('*', "").len()))
     }
 }

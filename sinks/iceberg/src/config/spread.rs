@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use frazil_api::{Distribution, Route};
 
-const MODES: [(&str, Distribution); 6] = [
+pub(super) const MODES: [(&str, Distribution); 6] = [
     ("auto", Distribution::Auto),
     ("forward", Distribution::Forward),
     ("none", Distribution::Forward),
@@ -21,12 +21,6 @@ pub(crate) struct Spread {
 }
 
 impl Spread {
-    pub(super) fn parse_mode(text: &str) -> Result<Distribution, String> {
-        let found = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        let names = MODES.map(|(name, _)| name).join(", ");
-        found.map(|(_, mode)| *mode).ok_or_else(|| format!("`{text}` is not one of: {names}"))
-    }
-
     pub(crate) fn mode_name(self) -> &'static str {
         MODES.iter().find(|(_, mode)| *mode == self.mode).map_or("unknown", |(name, _)| name)
     }
@@ -37,6 +31,21 @@ impl Spread {
         Self {
             mode: route.distribution.unwrap_or(self.mode),
             parallelism: route.parallelism.or(self.parallelism),
+        }
+    }
+
+    /// Fails if the changes of one key could reach several writers. Under `forward` they do, unless
+    /// each key stays on one of the source's partitions.
+    pub(crate) fn check_keyed(self, tasks: usize, stays_on_partition: bool) -> Result<(), String> {
+        match self.mode {
+            Distribution::Auto | Distribution::Hash => Ok(()),
+            Distribution::Forward if stays_on_partition => Ok(()),
+            _ if tasks == 1 => Ok(()),
+            _ => Err(format!(
+                "under distribution-mode {}, the upserts of one key could reach several writers; \
+                 use auto or hash",
+                self.mode_name()
+            )),
         }
     }
 

@@ -13,10 +13,10 @@ use uuid::Uuid;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// Converts a column. A value that does not fit exactly becomes null, for the caller to notice.
-pub(super) type Conversion = Box<dyn Fn(&ArrayRef) -> Result<ArrayRef, ArrowError> + Send + Sync>;
+pub(crate) type Conversion = Box<dyn Fn(&ArrayRef) -> Result<ArrayRef, ArrowError> + Send + Sync>;
 
 /// The conversion from `field` to `column`, whose Arrow type is `to`, if there is one.
-pub(super) fn conversion(
+pub(crate) fn conversion(
     field: &Field,
     column: &PrimitiveType,
     to: &DataType,
@@ -84,7 +84,7 @@ pub(super) fn conversion(
 }
 
 /// The numbers behind a column of integers, dates or times.
-fn raw(column: &ArrayRef) -> Result<Int64Array, ArrowError> {
+pub(crate) fn raw(column: &ArrayRef) -> Result<Int64Array, ArrowError> {
     if column.data_type().primitive_width() == Some(4) {
         return Ok(cast(column, &DataType::Int32)?.as_primitive::<Int32Type>().unary(i64::from));
     }

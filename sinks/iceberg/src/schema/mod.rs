@@ -24,12 +24,16 @@ mod types;
 
 use std::collections::HashSet;
 
-use arrow_schema::Fields;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StructArray, make_array};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{Field, FieldRef, Fields};
 use iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
 
+pub(crate) use self::convert::{conversion, raw};
 pub(crate) use self::evolve::{Fit, fit, initial};
 pub(crate) use self::lineage::{NAME_MAPPING, WRITER_PREFIX};
-pub(crate) use self::names::aliases;
+use self::names::aliases;
 pub(crate) use self::project::{Misfits, Projection};
 pub(crate) use self::types::{is_union, is_uuid, struct_members};
 
@@ -58,6 +62,23 @@ impl Rules {
                 schema.as_struct().fields().iter().map(|f| f.name.as_str()).collect();
             format!("there is no column {name}; the columns are {}", known.join(", "))
         })
+    }
+
+    /// The field at a dotted path, and its values, which are null wherever a record around them is.
+    pub(crate) fn field(self, record: &StructArray, path: &str) -> Option<(FieldRef, ArrayRef)> {
+        let (name, rest) = path.split_once('.').map_or((path, None), |(a, b)| (a, Some(b)));
+        let find = |test: &dyn Fn(&Field) -> bool| record.fields().iter().position(|f| test(f));
+        let position = find(&|field| self.is_same(field.name(), name))
+            .or_else(|| find(&|field| aliases(field).any(|alias| self.is_same(alias, name))))?;
+        let (field, values) = match rest {
+            Some(rest) => self.field(record.column(position).as_struct_opt()?, rest)?,
+            None => (record.fields()[position].clone(), record.column(position).clone()),
+        };
+        if record.null_count() == 0 {
+            return Some((field, values));
+        }
+        let nulls = NullBuffer::union(record.nulls(), values.nulls());
+        Some((field, make_array(values.to_data().into_builder().nulls(nulls).build().ok()?)))
     }
 
     pub(crate) fn is_same(self, name: &str, other: &str) -> bool {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, ListArray, MapArray, RecordBatch, StringArray, StructArray, UInt32Array,
-    make_array, new_null_array,
+    Array, ArrayRef, ListArray, MapArray, RecordBatch, StructArray, UInt32Array, make_array,
+    new_null_array,
 };
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
 use frazil_iceberg_table::data::arrow_type;
-use iceberg::spec::{NestedField, PrimitiveType, SchemaRef, StructType, Type};
+use frazil_iceberg_table::read::default_row;
+use iceberg::spec::{NestedField, SchemaRef, StructType, Type};
 
 use super::convert::{Conversion, conversion};
 use super::mapper::Binding;
@@ -108,9 +109,11 @@ impl Planner<'_> {
     fn absent(&self, column: &NestedField) -> Result<Source, String> {
         let name = self.name(column);
         match &column.write_default {
-            Some(_) => default_row(column).map(Source::Default).ok_or_else(|| {
-                format!("field {name} is missing, and its default is not supported")
-            }),
+            Some(value) => {
+                default_row(&column.field_type, value).map(Source::Default).ok_or_else(|| {
+                    format!("field {name} is missing, and its default is not supported")
+                })
+            }
             None if column.required => Err(format!("field {name} is missing, but required")),
             None => Ok(Source::Null),
         }
@@ -172,16 +175,6 @@ fn children(ty: &Type) -> Result<Fields, String> {
         DataType::List(only) | DataType::Map(only, _) => vec![only].into(),
         _ => Fields::empty(),
     })
-}
-
-fn default_row(column: &NestedField) -> Option<ArrayRef> {
-    let ty = &*column.field_type;
-    if let PrimitiveType::Binary | PrimitiveType::Fixed(_) = ty.as_primitive_type()? {
-        return None;
-    }
-    let json = column.write_default.clone()?.try_into_json(ty).ok()?;
-    let text = StringArray::from(vec![json.as_str().map_or_else(|| json.to_string(), Into::into)]);
-    arrow_cast::cast(&text, &arrow_type(ty).ok()?).ok().filter(|row| row.is_valid(0))
 }
 
 impl Members {

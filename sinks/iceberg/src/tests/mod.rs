@@ -1,6 +1,7 @@
 //! The commit protocol on a real SQLite catalog, with the interleavings that are hard to provoke
 //! from outside.
 
+mod model;
 mod protocol;
 mod routes;
 
@@ -10,7 +11,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use frazil_api::{
-    Batch, Exchange, MemoryBudget, MemoryState, Partition, Record, RecordsBuilder, Route,
+    Batch, DiskBudget, Exchange, MemoryBudget, MemoryState, Partition, Record, RecordsBuilder,
+    Route,
 };
 use frazil_iceberg_table::{self as table, NewTable, Table};
 use futures::TryStreamExt;
@@ -94,7 +96,8 @@ impl Lake {
         Self {
             catalog: FlakyCatalog { inner, fates: Mutex::default(), delayed: Mutex::default() }
                 .into(),
-            context: Context::new("c", folder.path(), state, memory, runtime.handle().clone()),
+            context: Context::new("c", folder.path(), state, memory, runtime.handle().clone())
+                .with_disk(DiskBudget::new(folder.path(), Some(1 << 30))),
             runtime,
             _folder: folder,
         }
@@ -110,8 +113,11 @@ impl Lake {
             ],
             _ => vec![("iceberg.tables", tables)],
         };
-        let settings =
-            Settings::new(config.into_iter().map(|(k, v)| (k.into(), v.into())).collect());
+        self.sink_with(&config)
+    }
+
+    fn sink_with(&self, config: &[(&str, &str)]) -> IcebergSink {
+        let settings = Settings::new(config.iter().map(|&(k, v)| (k.into(), v.into())).collect());
         let (config, catalog) = (SinkConfig::read(&settings).unwrap(), self.catalog.clone());
         IcebergSink::new(config, catalog, None, &self.context)
     }
@@ -138,17 +144,22 @@ impl Lake {
         self.runtime.block_on(self.catalog.load(&name)).unwrap().unwrap()
     }
 
-    /// The table's values in order, as the `iceberg` crate's reader finds them.
-    fn rows(&self, name: &str) -> Vec<i64> {
+    /// The table's rows, as the `iceberg` crate's reader finds them.
+    fn scan(&self, name: &str) -> Vec<RecordBatch> {
         let (name, branch) = name.split_once('@').unwrap_or((name, "main"));
         let Table { name, metadata, .. } = self.table(name);
         let head = metadata.snapshot_for_ref(branch).unwrap().snapshot_id();
-        let batches: Vec<RecordBatch> = self.runtime.block_on(async {
+        self.runtime.block_on(async {
             let table =
                 StaticTable::from_metadata((*metadata).clone(), name, FileIO::new_with_fs());
             let scan = table.await.unwrap().scan().snapshot_id(head).build().unwrap();
             scan.to_arrow().await.unwrap().try_collect().await.unwrap()
-        });
+        })
+    }
+
+    /// The values of the table's first column, in order.
+    fn rows(&self, name: &str) -> Vec<i64> {
+        let batches = self.scan(name);
         let columns = batches.iter().map(|batch| batch.column(0).as_primitive::<Int64Type>());
         let mut rows: Vec<i64> = columns.flat_map(|column| column.values().to_vec()).collect();
         rows.sort_unstable();

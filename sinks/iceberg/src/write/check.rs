@@ -1,12 +1,14 @@
 //! From batches to pieces: the rows that each table lacks and can hold. Nothing is written here.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::{RecordBatch, UInt32Array};
 use arrow_schema::SchemaRef;
 use arrow_select::take::take_record_batch;
 use frazil_api::{Batch, Error, ErrorKind, Partition, Rejects, Result};
 
+use super::haul::{Gate, Haul, Part};
 use super::route::{Routed, Router};
 use super::slot::{Plan, Slots};
 use super::{Lane, Picks, Piece, Rows};
@@ -19,8 +21,27 @@ const MAX_SCHEMAS: usize = 1000;
 pub(super) struct Checker {
     router: Router,
     slots: Slots,
-    /// One copy of each batch schema, so that all else can go by its address.
-    schemas: Vec<(SchemaRef, Vec<Arc<Projection>>)>,
+    schemas: Schemas,
+    gate: Gate,
+}
+
+/// One copy of each batch schema, so that all else can go by its address.
+#[derive(Default)]
+struct Schemas(Vec<(SchemaRef, Vec<Arc<Projection>>)>);
+
+impl Schemas {
+    /// The copy, and the projections that tables may share.
+    fn find(&mut self, schema: &SchemaRef) -> &mut (SchemaRef, Vec<Arc<Projection>>) {
+        let known = || self.0.iter().map(|(known, _)| known);
+        let same = known().position(|known| Arc::ptr_eq(known, schema));
+        match same.or_else(|| known().position(|known| known == schema)) {
+            Some(position) => &mut self.0[position],
+            None => {
+                self.0.truncate(MAX_SCHEMAS - 1);
+                self.0.push_mut((schema.clone(), Vec::new()))
+            }
+        }
+    }
 }
 
 /// One table's rows of a batch, and how to write them.
@@ -32,18 +53,23 @@ struct Share {
 
 impl Checker {
     pub(super) fn new(tables: &Arc<Tables>) -> Self {
-        Self { router: Router::default(), slots: Slots::new(tables), schemas: Vec::new() }
+        let (router, schemas, gate) = Default::default();
+        Self { slots: Slots::new(tables), router, schemas, gate }
     }
 
     pub(super) fn check(
         &mut self,
         batches: &[Batch],
         rejects: &mut dyn Rejects,
-    ) -> Result<Vec<Piece>> {
-        let mut routed = Vec::new();
+    ) -> Result<(Vec<Piece>, Vec<Part>)> {
+        let (mut routed, tables) = (Vec::new(), self.slots.tables.clone());
         for batch in batches {
+            // A tombstone that follows a delete event has nothing to add, wherever that went.
+            let is_spare = batch.is_tombstones() && tables.shared.config.has_only_delete_events;
+            let rejects = if is_spare { &mut Vec::new() } else { &mut *rejects };
             routed.extend(self.router.route(batch, &mut self.slots, rejects)?);
         }
+        let haul = self.haul(&mut routed, rejects)?;
         // Tables change for all the schemas first, so that old and new rows share their files.
         if routed.len() > 1 {
             for part in &routed {
@@ -61,35 +87,54 @@ impl Checker {
                 self.project(&batch, alike, rejects, &mut pieces)?;
             }
         }
-        Ok(pieces)
+        let parts =
+            haul.zip(batches.first()).map(|(haul, any)| haul.finish(any, &mut self.gate, rejects));
+        Ok((pieces, parts.transpose()?.unwrap_or_default()))
+    }
+
+    /// Takes the tables with keys out of `routed`, and the tombstones, which no other has a use for.
+    fn haul(
+        &mut self,
+        routed: &mut Vec<Routed>,
+        rejects: &mut dyn Rejects,
+    ) -> Result<Option<Haul>> {
+        let (Slots { tables, list, .. }, mut keyed) = (&mut self.slots, Vec::new());
+        for Routed { batch, tables } in routed.iter_mut() {
+            let has_keys =
+                |(slot, _): &mut (usize, Picks)| list[*slot].table.target.config.keyed.is_some();
+            keyed.extend(tables.extract_if(.., has_keys).map(|table| (batch.clone(), table)));
+            if batch.is_tombstones() {
+                tables.drain(..).for_each(|(slot, _)| list[slot].has_rejected = true);
+            }
+        }
+        routed.retain(|part| !part.tables.is_empty());
+        let Some((any, _)) = keyed.first() else { return Ok(None) };
+        let records = any.origins().offsets().len() as u64;
+        let mut haul = Haul::new(tables.next_order.fetch_add(records, Relaxed));
+        // Those that can create the table come first.
+        keyed.sort_by_key(|(batch, _)| (batch.is_tombstones(), batch.keys().is_err()));
+        for (batch, (slot, picks)) in keyed {
+            let intern = &mut |schema: &SchemaRef| self.schemas.find(schema).0.clone();
+            haul.add(&batch, picks, (&mut list[slot], &tables.hold), intern, rejects)?;
+        }
+        Ok(Some(haul))
     }
 
     /// Nothing is remembered of a table that may get no more rows, or of one that was missing.
     pub(super) fn end_round(&mut self) {
         let rejecting = self.slots.list.iter().filter(|slot| slot.has_rejected);
         rejecting.for_each(|slot| slot.table.note_rejections());
-        *self = Self::new(&self.slots.tables);
+        self.gate.end_round();
+        *self = Self { gate: std::mem::take(&mut self.gate), ..Self::new(&self.slots.tables) };
     }
 
     pub(super) fn intern(&mut self, schema: &SchemaRef) -> SchemaRef {
-        let position = self.position(schema);
-        self.schemas[position].0.clone()
-    }
-
-    fn position(&mut self, schema: &SchemaRef) -> usize {
-        let known = || self.schemas.iter().map(|(known, _)| known);
-        let same = known().position(|known| Arc::ptr_eq(known, schema));
-        same.or_else(|| known().position(|known| known == schema)).unwrap_or_else(|| {
-            self.schemas.truncate(MAX_SCHEMAS - 1);
-            self.schemas.push((schema.clone(), Vec::new()));
-            self.schemas.len() - 1
-        })
+        self.schemas.find(schema).0.clone()
     }
 
     fn shares(&mut self, routed: Routed, rejects: &mut dyn Rejects) -> Result<Vec<Share>> {
         let Routed { batch, tables } = routed;
-        let position = self.position(batch.values().schema_ref());
-        let (schema, shared) = &mut self.schemas[position];
+        let (schema, shared) = self.schemas.find(batch.values().schema_ref());
         let firsts = first_offsets(&batch);
         let mut shares = Vec::with_capacity(tables.len());
         for (number, mut picks) in tables {
@@ -190,7 +235,7 @@ fn narrow(batch: &Batch, shares: &mut [Share]) -> Result<(RecordBatch, Vec<u32>)
 }
 
 /// Each partition of the batch's fetch, with its lowest offset there.
-fn first_offsets(batch: &Batch) -> Vec<(Partition, i64)> {
+pub(super) fn first_offsets(batch: &Batch) -> Vec<(Partition, i64)> {
     let origins = batch.origins();
     let mut index = 0;
     let runs = origins.partitions().chunk_by(i32::eq).map(|run| {
@@ -201,7 +246,7 @@ fn first_offsets(batch: &Batch) -> Vec<(Partition, i64)> {
 }
 
 /// Reading resumes where the table furthest behind needs it, so others see some records again.
-fn drop_stored(
+pub(super) fn drop_stored(
     batch: &Batch,
     firsts: &[(Partition, i64)],
     claimed: &Checkpoint,

@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use frazil_api::{MemoryAccount, Result};
-use frazil_iceberg_table::data::{DataWriter, Spilling};
+use frazil_iceberg_table::data::{DataWriter, Spilling, WrittenFile};
 
 use super::{FastMap, Lane};
 
@@ -17,14 +17,24 @@ pub(super) struct Files {
     memory: MemoryAccount,
     spilling: Option<Spilling>,
     /// By table and layout. Rows of an old layout may still arrive after those of a new one.
-    open: FastMap<[usize; 2], Open>,
+    open: FastMap<([usize; 2], Purpose), Open>,
     held_bytes: usize,
     /// The most that any one table will need in order to make its files, up to half the share.
     working_bytes: usize,
     rows: u64,
 }
 
+/// What becomes of files. Rows for different purposes never share one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    Appends,
+    Upserts,
+    /// They only keep partial rows until the commit completes them.
+    Staging,
+}
+
 struct Open {
+    purpose: Purpose,
     lane: Lane,
     writer: DataWriter,
     last_row: u64,
@@ -48,16 +58,36 @@ impl Files {
     }
 
     pub(super) fn write(&mut self, lane: &Lane, rows: &RecordBatch) -> Result<()> {
+        self.write_with(lane, Purpose::Appends, rows, |writer| writer.write(rows))
+    }
+
+    pub(super) fn write_tagged(
+        &mut self,
+        lane: &Lane,
+        purpose: Purpose,
+        rows: &RecordBatch,
+        tags: Vec<u32>,
+    ) -> Result<()> {
+        self.write_with(lane, purpose, rows, |writer| writer.write_tagged(rows, tags))
+    }
+
+    fn write_with(
+        &mut self,
+        lane: &Lane,
+        purpose: Purpose,
+        rows: &RecordBatch,
+        write: impl FnOnce(&mut DataWriter) -> frazil_iceberg_table::Result<()>,
+    ) -> Result<()> {
         self.rows += rows.num_rows() as u64;
-        let open = self.open.entry(lane.key().0).or_insert_with(|| {
+        let open = self.open.entry((lane.key().0, purpose)).or_insert_with(|| {
             let quarter = (self.memory.share() / 4).max(MIN_FREED_BYTES);
             let spilling = self.spilling.clone().map(|spilling| spilling.within(quarter));
             let writer = DataWriter::new(lane.layout.clone(), quarter, spilling);
-            Open { lane: lane.clone(), writer, last_row: 0 }
+            Open { purpose, lane: lane.clone(), writer, last_row: 0 }
         });
         open.last_row = self.rows;
         self.held_bytes -= open.writer.memory_size();
-        let written = open.writer.write(rows);
+        let written = write(&mut open.writer);
         self.held_bytes += open.writer.memory_size();
         self.working_bytes =
             self.working_bytes.max(open.writer.working_size()).min(self.memory.share() / 2);
@@ -85,17 +115,21 @@ impl Files {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> Result<()> {
+    /// Finishes all files, and passes on those of each lane and purpose.
+    pub(super) fn flush(
+        &mut self,
+        mut take: impl FnMut(&Lane, Purpose, Vec<WrittenFile>) -> Result<()>,
+    ) -> Result<()> {
         let mut all: Vec<Open> = std::mem::take(&mut self.open).into_values().collect();
         all.sort_by_key(|open| (open.lane.layout.schema().schema_id(), open.last_row));
-        for Open { lane, writer, .. } in all {
+        for Open { lane, purpose, writer, .. } in all {
             self.held_bytes -= writer.memory_size();
             let turn = turn(&self.memory, &writer);
             let (files, counts) = writer.finish().map_err(|error| lane.lost(error))?;
             drop(turn);
             let target = &lane.table.target;
             target.shared.reports.count(&target.config, counts);
-            lane.table.add(files);
+            take(&lane, purpose, files)?;
             self.memory.report(self.held_bytes + self.working_bytes);
         }
         self.working_bytes = 0;

@@ -2,12 +2,17 @@
 //!
 //! ```text
 //! Batch -> route -> check -> Piece -> gather -> spread -+-> files -> Parquet
-//!                                                       +-> exchange -> another writer's files
+//!                   |                                   +-> exchange -> another writer's files
+//!                   +-> haul (events, keyed) -> Part -> exchange -> collapse -> files
 //! ```
 
 mod check;
+mod collapse;
+mod events;
 mod files;
 mod gather;
+mod haul;
+mod keyed;
 mod pile;
 mod route;
 mod sketch;
@@ -16,16 +21,21 @@ mod spread;
 mod template;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::RecordBatch;
 use fail::fail_point;
-use frazil_api::{Batch, DeadLetter, Error, Exchange, Parcel, Rejects, Result, SinkWriter};
+use frazil_api::{
+    Batch, DeadLetter, Distribution, Error, Exchange, Parcel, Rejects, Result, SinkWriter,
+};
 use frazil_iceberg_table as table;
 use frazil_iceberg_table::data::Layout;
 
 use self::check::Checker;
-use self::files::Files;
+use self::collapse::{CHANGE_BYTES, Collapser};
+use self::files::{Files, Purpose};
 use self::gather::Gatherer;
+use self::haul::Part;
 use self::slot::Slot;
 use self::spread::Spreader;
 pub(crate) use self::spread::Traffic;
@@ -33,6 +43,9 @@ use crate::committer::Committer;
 use crate::config::Spread;
 use crate::dead_letters::{self, Stored};
 use crate::tables::Tables;
+
+/// A round takes at least this many changes of keys, however short memory is.
+const MIN_ROUND_CHANGES: usize = 20_000;
 
 type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
@@ -70,6 +83,13 @@ impl Lane {
         ([Arc::as_ptr(&self.table).addr(), Arc::as_ptr(&self.layout).addr()], self.spread)
     }
 
+    /// Its writers are so many in a row, from the first number on.
+    fn writers(&self, all: usize) -> (usize, usize) {
+        let first = Exchange::hash(self.table.target.config.name.to_string().as_bytes()) as usize;
+        let count = self.spread.parallelism.filter(|_| self.spread.mode != Distribution::Forward);
+        (first % all, count.map_or(all, |count| count.get().min(all)))
+    }
+
     /// A failed write may have lost any row of the round, so the round must be read again.
     fn lost(&self, error: impl Into<table::Error>) -> Error {
         let error = error.into();
@@ -83,6 +103,7 @@ pub(crate) struct Writer {
     checker: Checker,
     gatherer: Gatherer,
     spreader: Spreader,
+    collapser: Collapser,
     files: Files,
     dead_letters: Option<Slot>,
     stored_letters: Stored,
@@ -96,6 +117,7 @@ impl Writer {
             checker: Checker::new(tables),
             gatherer: Gatherer::default(),
             spreader: Spreader::new(exchange, shared.config.commit_interval),
+            collapser: Collapser::default(),
             files: Files::new(shared.context.memory().account(), shared.spilling.clone()),
             dead_letters: tables.dead_letters.clone().map(Slot::new),
             stored_letters: Stored::default(),
@@ -106,14 +128,36 @@ impl Writer {
         let Self { gatherer, spreader, files, .. } = self;
         let limit = files.share() / 3;
         gatherer.add(pieces, limit, &mut |lane, rows| spreader.spread(lane, rows, files))?;
-        files.keep_within_budget(gatherer.memory_size())
+        self.keep_within_budget()
+    }
+
+    fn take_changes(&mut self, part: Part) -> Result<()> {
+        self.collapser.add(part, self.files.share() / 8, &mut self.files)
+    }
+
+    fn keep_within_budget(&mut self) -> Result<()> {
+        self.files.keep_within_budget(self.gatherer.memory_size() + self.collapser.memory_size())
+    }
+
+    /// Changes stay in memory until their commit, so they may take a fifth of the writers' share.
+    fn is_round_full(&self) -> bool {
+        let room = self.files.share() * self.spreader.exchange.writers() / 5;
+        self.tables.round_changes.load(Relaxed) >= MIN_ROUND_CHANGES.max(room / CHANGE_BYTES)
     }
 }
 
 impl SinkWriter for Writer {
     fn write(&mut self, batches: &[Batch], rejects: &mut dyn Rejects) -> Result<()> {
-        let pieces = self.checker.check(batches, rejects)?;
+        if self.is_round_full() {
+            return Err(Error::postponed(0));
+        }
+        let (pieces, parts) = self.checker.check(batches, rejects)?;
         fail_point!("writer.write", |_| Err(Error::reread("storage has no space left")));
+        for part in parts {
+            self.tables.round_changes.fetch_add(part.changes.len(), Relaxed);
+            collapse::spread(part, &self.spreader.exchange)?
+                .map_or(Ok(()), |own| self.take_changes(own))?;
+        }
         self.take(pieces)
     }
 
@@ -140,19 +184,22 @@ impl SinkWriter for Writer {
     }
 
     fn receive(&mut self, parcel: Parcel) -> Result<()> {
-        let lane = parcel
-            .label
-            .downcast_ref()
-            .ok_or_else(|| Error::fatal("a parcel has lost its label"))?;
-        self.files.write(lane, &parcel.rows)?;
-        self.files.keep_within_budget(self.gatherer.memory_size())
+        match parcel.label.downcast::<Part>() {
+            Ok(part) => self.take_changes(*part)?,
+            Err(label) => {
+                let lost = || Error::fatal("a parcel has lost its label");
+                self.files.write(label.downcast_ref().ok_or_else(lost)?, &parcel.rows)?;
+            }
+        }
+        self.keep_within_budget()
     }
 
     fn relieve(&mut self) -> Result<()> {
         if !self.tables.shared.context.memory().is_exceeded() {
             return Ok(());
         }
-        self.files.keep_within_budget(self.gatherer.memory_size())
+        self.collapser.drain(&mut self.files)?;
+        self.keep_within_budget()
     }
 
     fn hand_over(&mut self) -> Result<()> {
@@ -160,11 +207,20 @@ impl SinkWriter for Writer {
         gatherer.drain(&mut |lane, rows| spreader.spread(lane, rows, files))?;
         spreader.share_traffic();
         self.checker.end_round();
+        self.tables.round_changes.store(0, Relaxed);
         Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
         self.spreader.end_round();
-        self.files.flush()
+        self.collapser.drain(&mut self.files)?;
+        self.files.flush(|lane, purpose, files| {
+            if purpose == Purpose::Appends {
+                return lane.table.add(files, None);
+            }
+            self.collapser.add_files(lane, purpose, files);
+            Ok(())
+        })?;
+        self.collapser.end_round()
     }
 }

@@ -43,6 +43,7 @@ impl Slots {
 
 pub(super) struct Slot {
     pub table: Arc<Committer>,
+    /// Whether it may have had records that gave it no rows.
     pub has_rejected: bool,
     /// The layout that the plans are for.
     layout: Option<Arc<Layout>>,
@@ -70,6 +71,21 @@ impl Slot {
             admitted.map(drop).or_else(|error| self.keep(schema, Err(error)).map(drop))?;
         }
         Ok(self.table.claimed().expect("it was admitted"))
+    }
+
+    /// Loads the table if this session has not yet, and admits it if it exists. It creates none.
+    pub(super) fn meet(&mut self, hold: &Hold) -> Result<()> {
+        let (table, target) = (&self.table, &self.table.target);
+        if table.claimed().is_some() && target.layout().is_some() {
+            return Ok(());
+        }
+        let met = target.shared.context.block_on(async {
+            if target.load().await?.is_some() {
+                table.admit(hold, &arrow_schema::Schema::empty().into()).await?;
+            }
+            Ok(())
+        });
+        met.map_err(|error| target.blame(error))
     }
 
     /// How to write rows of this schema, after changing the table if need be. A projection in

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use frazil_api::{Distribution, Error, Exchange, Parcel, Result};
-use frazil_iceberg_table::data::PartitionKeys;
+use frazil_iceberg_table::data::{PartitionKeys, values};
 
 use super::files::Files;
 use super::sketch::{Ranges, Sampler, Sketch};
@@ -29,7 +29,7 @@ pub(crate) struct Traffic {
 }
 
 pub(super) struct Spreader {
-    exchange: Exchange,
+    pub exchange: Exchange,
     forward_bytes: usize,
     lanes: FastMap<LaneKey, LaneState>,
     /// The same in all writers, since they all flush in every round.
@@ -142,12 +142,11 @@ impl LaneState {
         let checked =
             spread.check(is_partitioned, has_identifiers, layout.sort_order_id().is_some());
         checked.map_err(|why| table.target.blame(Error::fatal(why)))?;
-        let writers = spread.parallelism.filter(|_| spread.mode != Distribution::Forward);
+        let (first, writers) = lane.writers(all_writers);
         Ok(Self {
             lane: lane.clone(),
-            first: Exchange::hash(table.target.config.name.to_string().as_bytes()) as usize
-                % all_writers,
-            writers: writers.map_or(all_writers, |writers| writers.get().min(all_writers)),
+            first,
+            writers,
             key_columns,
             batches: 0,
             volumes: FastMap::default(),
@@ -192,8 +191,8 @@ impl LaneState {
     fn by_hash(&self, rows: &RecordBatch) -> Result<Stretches> {
         let layout = &self.lane.layout;
         if layout.spec().is_unpartitioned() {
-            let keys =
-                layout.values(&self.key_columns, rows).map_err(|error| self.lane.lost(error))?;
+            let keys = values(layout.schema(), &self.key_columns, rows)
+                .map_err(|error| self.lane.lost(error))?;
             return Ok(Exchange::hash_rows(&keys)?
                 .into_iter()
                 .map(|hash| (1, self.writer(hash)))

@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, StringArray, StructArray};
-use arrow_buffer::NullBuffer;
-use arrow_schema::{DataType, Field};
+use arrow_array::{Array, StringArray};
+use arrow_schema::DataType;
 use frazil_api::{Batch, Error, Result, metadata};
 use uuid::Uuid;
 
 use crate::config::{Piece, Template};
-use crate::schema::{Rules, aliases, is_uuid};
+use crate::schema::{Rules, is_uuid};
 
 /// A template, made ready for one batch.
 pub(super) struct Texts<'a> {
@@ -69,38 +68,21 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// The values at a dotted path, as text, and null wherever a record around them is.
+/// The values at a dotted path, as text. A tombstone has none but those of its key.
 fn column(batch: &Batch, path: &str, rules: Rules) -> Result<StringArray> {
-    let missing = || unroutable(format!("it has no field {path}"));
-    let mut values: ArrayRef = std::sync::Arc::new(StructArray::from(batch.values().clone()));
-    let (mut nulls, mut is_of_uuids) = (None, false);
-    for name in path.split('.') {
-        let record = values.as_struct_opt().ok_or_else(missing)?;
-        let find = |test: &dyn Fn(&Field) -> bool| record.fields().iter().position(|f| test(f));
-        let position = find(&|field| rules.is_same(field.name(), name))
-            .or_else(|| find(&|field| aliases(field).any(|alias| rules.is_same(alias, name))))
-            .ok_or_else(missing)?;
-        nulls = NullBuffer::union(nulls.as_ref(), record.nulls());
-        is_of_uuids = is_uuid(&record.fields()[position]);
-        values = record.column(position).clone();
+    let record = if batch.is_tombstones() { batch.keys().ok() } else { Some(batch.values()) };
+    let found = record.and_then(|record| rules.field(&record.clone().into(), path));
+    let (field, values) = found.ok_or_else(|| match batch.is_tombstones() {
+        true => unroutable(format!("it is a tombstone whose key has no field {path}")),
+        false => unroutable(format!("it has no field {path}")),
+    })?;
+    if let Some(uuids) = values.as_fixed_size_binary_opt().filter(|_| is_uuid(&field)) {
+        return Ok(uuids.iter().map(|id| Some(Uuid::from_slice(id?).ok()?.to_string())).collect());
     }
-    let texts = match values.as_fixed_size_binary_opt().filter(|_| is_of_uuids) {
-        Some(uuids) => {
-            uuids.iter().map(|id| Some(Uuid::from_slice(id?).ok()?.to_string())).collect()
-        }
-        None => {
-            let texts = arrow_cast::cast(&values, &DataType::Utf8).ok();
-            let texts = texts.filter(|_| !values.data_type().is_nested());
-            let texts =
-                texts.ok_or_else(|| unroutable(format!("field {path} has no form as text")))?;
-            texts.as_string::<i32>().clone()
-        }
-    };
-    if nulls.is_none() {
-        return Ok(texts);
-    }
-    let (offsets, bytes, own_nulls) = texts.into_parts();
-    Ok(StringArray::try_new(offsets, bytes, NullBuffer::union(nulls.as_ref(), own_nulls.as_ref()))?)
+    let texts = arrow_cast::cast(&values, &DataType::Utf8).ok();
+    let texts = texts.filter(|_| !values.data_type().is_nested());
+    let texts = texts.ok_or_else(|| unroutable(format!("field {path} has no form as text")))?;
+    Ok(texts.as_string::<i32>().clone())
 }
 
 fn unroutable(why: impl std::fmt::Display) -> Error {

@@ -203,7 +203,7 @@ impl Buffer {
                 }
             }
         }
-        let mut sources: Vec<Sorted<'_>> = runs.iter().map(|run| run.read(&layout)).collect();
+        let mut sources: Vec<Sorted<'_>> = runs.iter().map(Run::read).collect();
         sources.push(bucket.sorted(&layout)?);
         write(merge::merge(sources, &layout)?)
     }
@@ -217,5 +217,5 @@ impl Buffer {
 }
 
 fn merged<'a>(runs: &'a [Run], layout: &'a Layout) -> Result<Sorted<'a>> {
-    merge::merge(runs.iter().map(|run| run.read(layout)).collect(), layout)
+    merge::merge(runs.iter().map(Run::read).collect(), layout)
 }

@@ -19,7 +19,6 @@ use arrow_schema::{ArrowError, DataType, Field, Schema};
 use fail::fail_point;
 
 use super::{Disk, Slice, Sorted, Spilling};
-use crate::data::Layout;
 use crate::{Error, Result};
 
 /// How runs are compressed.
@@ -73,10 +72,10 @@ impl Run {
         self.frames.iter().map(|frame| frame.stored_bytes as u64).sum()
     }
 
-    pub(super) fn read<'a>(&'a self, layout: &'a Layout) -> Sorted<'a> {
+    pub(super) fn read(&self) -> Sorted<'_> {
         let mut file = None;
         Box::new(self.frames.iter().map(move |frame| {
-            self.read_frame(&mut file, frame, layout).map_err(|error| {
+            self.read_frame(&mut file, frame).map_err(|error| {
                 Error::unavailable(format!(
                     "the spill run {} is damaged: {error}",
                     self.path.display()
@@ -107,12 +106,7 @@ impl Run {
         file.write_all(&stored)
     }
 
-    fn read_frame(
-        &self,
-        file: &mut Option<File>,
-        frame: &Frame,
-        layout: &Layout,
-    ) -> io::Result<Slice> {
+    fn read_frame(&self, file: &mut Option<File>, frame: &Frame) -> io::Result<Slice> {
         let file = match file {
             Some(file) => file,
             none => none.insert(File::open(&self.path)?),
@@ -129,7 +123,7 @@ impl Run {
             }
             Codec::Zstd => zstd::bulk::decompress(&stored, frame.plain_bytes)?,
         };
-        let slice = decode(plain, layout).map_err(io::Error::other)?;
+        let slice = decode(plain).map_err(io::Error::other)?;
         slice
             .filter(|slice| slice.rows.num_rows() == frame.rows)
             .ok_or_else(|| io::Error::other("rows are missing"))
@@ -155,13 +149,10 @@ fn encode(slice: &Slice) -> Result<Vec<u8>, ArrowError> {
     writer.into_inner()
 }
 
-fn decode(bytes: Vec<u8>, layout: &Layout) -> Result<Option<Slice>, ArrowError> {
-    let Some(batch) = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))? else {
-        return Ok(None);
-    };
-    let rows = RecordBatch::try_new(layout.arrow_schema().clone(), batch.columns()[1..].to_vec())?;
-    Ok(Some(Slice {
-        rows,
-        partitions: batch.column(0).as_primitive::<UInt32Type>().values().clone(),
+fn decode(bytes: Vec<u8>) -> Result<Option<Slice>, ArrowError> {
+    let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
+    Ok(batch.map(|mut rows| {
+        let partitions = rows.remove_column(0).as_primitive::<UInt32Type>().values().clone();
+        Slice { rows, partitions }
     }))
 }

@@ -1,0 +1,130 @@
+//! Finds the deleted rows of data files.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
+
+use super::{Positions, vector};
+use crate::{Error, LiveFile, Result, Role, RowKey, Scan, Table, read};
+
+/// Reads deletes that several data files share only once, if those come one after another.
+pub struct DeleteReader<'a> {
+    table: &'a Table,
+    /// The delete files of the partition that `local` is for.
+    partition: Arc<Vec<Arc<LiveFile>>>,
+    local: Shared,
+    global: Shared,
+}
+
+#[derive(Default)]
+struct Shared {
+    loaded: HashSet<Arc<str>>,
+    /// By delete file and data file.
+    positions: HashMap<Arc<str>, HashMap<String, Positions>>,
+    /// By the columns that are compared, the newest sequence number that deletes each key.
+    keys: HashMap<Vec<i32>, HashMap<RowKey, i64, foldhash::fast::RandomState>>,
+}
+
+impl<'a> DeleteReader<'a> {
+    /// Makes a reader for one version of a table.
+    pub fn new(table: &'a Table) -> Self {
+        Self {
+            table,
+            partition: Arc::default(),
+            local: Shared::default(),
+            global: Shared::default(),
+        }
+    }
+
+    /// The positions of the file's deleted rows.
+    pub fn deleted(&mut self, scan: &Scan) -> Result<Positions> {
+        let (table, file) = (self.table, &scan.file);
+        let rows = u32::try_from(file.rows).map_err(|_| {
+            Error::invalid(format!("{} has over 2^32 rows; split it", file.location))
+        })?;
+        if !Arc::ptr_eq(&self.partition, &scan.of_partition) {
+            (self.partition, self.local) = (scan.of_partition.clone(), Shared::default());
+        }
+        let (mut deleted, mut has_equality) = (Positions::new(), false);
+        for deletes in scan.deletes() {
+            match &deletes.role {
+                Role::Vector(_, range) => {
+                    let blob = table.storage.read_range(&deletes.location, range.clone())?;
+                    deleted |= vector::parse(&blob).map_err(|why| {
+                        Error::invalid(format!("cannot read {}: {why}", deletes.location))
+                    })?;
+                }
+                Role::Positions(Some(of)) => {
+                    deleted |= positions(table, deletes)?.remove(&**of).unwrap_or_default();
+                }
+                Role::Equality(ids) => {
+                    has_equality = true;
+                    let is_global = deletes.partition.fields().is_empty();
+                    let shared = if is_global { &mut self.global } else { &mut self.local };
+                    shared.load_keys(table, deletes, ids)?;
+                }
+                _ => deleted |= self.local.positions(table, deletes, file)?,
+            }
+        }
+        if has_equality {
+            for (ids, keys) in self.local.keys.iter().chain(&self.global.keys) {
+                let mut position = 0..;
+                for columns in read::columns(table, file, ids)? {
+                    let found = RowKey::of_rows(table.metadata.uuid(), &columns?)?;
+                    let found = found.iter().zip(&mut position);
+                    let hit = found.filter(|(key, _)| keys.get(key) > Some(&file.sequence_number));
+                    deleted.extend(hit.map(|(_, position): (_, u32)| position));
+                }
+            }
+        }
+        deleted.remove_range(rows..);
+        Ok(deleted)
+    }
+}
+
+impl Shared {
+    fn positions(&mut self, table: &Table, deletes: &LiveFile, of: &LiveFile) -> Result<Positions> {
+        if !self.positions.contains_key(&deletes.location) {
+            self.positions.insert(deletes.location.clone(), positions(table, deletes)?);
+        }
+        Ok(self.positions[&deletes.location].get(&*of.location).cloned().unwrap_or_default())
+    }
+
+    fn load_keys(&mut self, table: &Table, deletes: &LiveFile, ids: &[i32]) -> Result<()> {
+        if self.loaded.contains(&deletes.location) {
+            return Ok(());
+        }
+        let keys = self.keys.entry(ids.to_vec()).or_default();
+        for columns in read::columns(table, deletes, ids)? {
+            for key in RowKey::of_rows(table.metadata.uuid(), &columns?)? {
+                let newest = keys.entry(key).or_default();
+                *newest = deletes.sequence_number.max(*newest);
+            }
+        }
+        self.loaded.insert(deletes.location.clone());
+        Ok(())
+    }
+}
+
+/// By data file, the positions in a Parquet file of deletes.
+fn positions(table: &Table, deletes: &LiveFile) -> Result<HashMap<String, Positions>> {
+    let columns = [delete_file_path_field().clone(), delete_file_pos_field().clone()];
+    let mut found = HashMap::<String, Positions>::new();
+    for batch in read::rows(table, deletes, &columns, None)? {
+        let batch = batch?;
+        let paths = batch.column(0).as_string::<i32>();
+        let (rows, mut start) = (batch.column(1).as_primitive::<Int64Type>().values(), 0);
+        while start < rows.len() {
+            let path = paths.value(start);
+            let end =
+                (start..rows.len()).find(|&row| paths.value(row) != path).unwrap_or(rows.len());
+            let run = rows[start..end].iter().filter_map(|&row| u32::try_from(row).ok());
+            found.entry(path.to_owned()).or_default().extend(run);
+            start = end;
+        }
+    }
+    Ok(found)
+}

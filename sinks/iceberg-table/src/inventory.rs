@@ -1,0 +1,232 @@
+//! The live files of a snapshot, without their column metrics.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH as FILE_PATH_ID;
+use iceberg::spec::{
+    DataContentType, DataFile, DataFileFormat, ManifestFile, PrimitiveLiteral, Snapshot, Struct,
+};
+
+use crate::{Result, Table, manifests};
+
+/// About what one file takes in an inventory.
+const BYTES_PER_FILE: usize = 600;
+
+/// A data file or a delete file.
+#[derive(Clone, Debug)]
+pub struct LiveFile {
+    /// Where it is. Deletion vectors may share one.
+    pub location: Arc<str>,
+    /// What it holds.
+    pub role: Role,
+    /// Its format.
+    pub format: DataFileFormat,
+    /// The spec of its partition.
+    pub spec_id: i32,
+    /// Its partition, in the widest types that the columns have had.
+    pub partition: Struct,
+    /// Its rows, deleted ones included.
+    pub rows: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// Its data sequence number, which decides what deletes reach.
+    pub sequence_number: i64,
+    /// In a v3 table, the id of its first row.
+    pub first_row_id: Option<i64>,
+    /// The order that it says it is sorted in.
+    pub sort_order_id: Option<i32>,
+}
+
+/// What a file holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    /// Rows.
+    Data,
+    /// Deleted positions of this data file, or of any in its partition.
+    Positions(Option<Arc<str>>),
+    /// Deleted positions of this data file, in these bytes of a Puffin file.
+    Vector(Arc<str>, Range<u64>),
+    /// The values of deleted rows in these columns.
+    Equality(Vec<i32>),
+}
+
+/// What tells a file from all others.
+pub(crate) type FileId = (Arc<str>, u64);
+
+impl LiveFile {
+    pub(crate) fn new(file: &DataFile, spec_id: i32, sequence_number: i64) -> Self {
+        let blob = file.content_offset().zip(file.content_size_in_bytes());
+        let blob = blob.map(|(start, size)| (start.unsigned_abs(), size.unsigned_abs()));
+        let role = match (file.content_type(), referenced_file(file), blob) {
+            (DataContentType::Data, ..) => Role::Data,
+            (DataContentType::EqualityDeletes, ..) => {
+                Role::Equality(file.equality_ids().unwrap_or_default())
+            }
+            (_, Some(of), Some((start, size))) => {
+                Role::Vector(of, start..start.saturating_add(size))
+            }
+            (_, of, _) => Role::Positions(of),
+        };
+        Self {
+            location: file.file_path().into(),
+            format: file.file_format(),
+            partition: file.partition().clone(),
+            rows: file.record_count(),
+            bytes: match &role {
+                Role::Vector(_, range) => range.end - range.start,
+                _ => file.file_size_in_bytes(),
+            },
+            first_row_id: file.first_row_id(),
+            sort_order_id: file.sort_order_id(),
+            role,
+            spec_id,
+            sequence_number,
+        }
+    }
+
+    /// The one data file that its deletes are for, if there is one.
+    pub fn scope(&self) -> Option<&Arc<str>> {
+        match &self.role {
+            Role::Positions(of) => of.as_ref(),
+            Role::Vector(of, _) => Some(of),
+            Role::Data | Role::Equality(_) => None,
+        }
+    }
+
+    pub(crate) fn id(&self) -> FileId {
+        let start = if let Role::Vector(_, range) = &self.role { range.start } else { 0 };
+        (self.location.clone(), start)
+    }
+}
+
+/// Writers before Iceberg 1.7 say so only through the bounds of the path column.
+fn referenced_file(file: &DataFile) -> Option<Arc<str>> {
+    let by_bounds = || {
+        let lower = file.lower_bounds().get(&FILE_PATH_ID)?;
+        let PrimitiveLiteral::String(path) = lower.literal() else { return None };
+        (file.upper_bounds().get(&FILE_PATH_ID) == Some(lower)).then(|| path.clone())
+    };
+    file.referenced_data_file().or_else(by_bounds).map(Into::into)
+}
+
+type Files = Arc<Vec<Arc<LiveFile>>>;
+
+/// A snapshot's manifests and their live files. Cloning shares the files.
+#[derive(Clone, Default)]
+pub struct Inventory {
+    snapshot_id: Option<i64>,
+    pub(crate) manifests: Vec<(ManifestFile, Files)>,
+}
+
+impl Inventory {
+    /// The inventory of another snapshot, or of none. Only manifests that this one lacks are read.
+    pub async fn at(&self, table: &Table, snapshot: Option<&Snapshot>) -> Result<Self> {
+        let Some(snapshot) = snapshot else { return Ok(Self::default()) };
+        if self.snapshot_id == Some(snapshot.snapshot_id()) {
+            return Ok(self.clone());
+        }
+        let known = self.manifests.iter().map(|(manifest, files)| (&manifest.manifest_path, files));
+        let known: HashMap<_, _> = known.collect();
+        let mut all = Vec::new();
+        for manifest in manifests::read_list(table, snapshot).await? {
+            if !manifests::has_live_files(&manifest) {
+                continue;
+            }
+            let files = match known.get(&manifest.manifest_path) {
+                Some(&files) => files.clone(),
+                None => {
+                    let live = manifests::read_live(table, &manifest, |_| true).await?;
+                    Arc::new(live.into_iter().map(Arc::new).collect())
+                }
+            };
+            all.push((manifest, files));
+        }
+        Ok(Self { snapshot_id: Some(snapshot.snapshot_id()), manifests: all })
+    }
+
+    /// The inventory of the snapshot that a commit to `branch` follows.
+    pub async fn at_head(&self, table: &Table, branch: &str) -> Result<Self> {
+        self.at(table, table.head(branch).map(AsRef::as_ref)).await
+    }
+
+    /// The snapshot that it is of.
+    pub fn snapshot_id(&self) -> Option<i64> {
+        self.snapshot_id
+    }
+
+    /// All data files and delete files.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<LiveFile>> {
+        self.manifests.iter().flat_map(|(_, files)| files.iter())
+    }
+
+    /// About the memory that it takes.
+    pub fn memory_size(&self) -> usize {
+        self.manifests.iter().map(|(_, files)| files.len() * BYTES_PER_FILE).sum()
+    }
+
+    /// Each data file with its deletes. Those of one partition are next to each other.
+    pub fn scans(&self) -> Vec<Scan> {
+        let mut scoped = HashMap::<&str, Vec<Arc<LiveFile>>>::new();
+        let mut partitions = HashMap::<(i32, &Struct), (Vec<_>, Vec<_>)>::new();
+        let mut global = Vec::new();
+        for file in self.files() {
+            let partition = (file.spec_id, &file.partition);
+            let is_unpartitioned = file.partition.fields().is_empty();
+            match (&file.role, file.scope()) {
+                (Role::Data, _) => partitions.entry(partition).or_default().0.push(file.clone()),
+                (_, Some(of)) => scoped.entry(of).or_default().push(file.clone()),
+                (Role::Equality(_), _) if is_unpartitioned => global.push(file.clone()),
+                _ => partitions.entry(partition).or_default().1.push(file.clone()),
+            }
+        }
+        let (global, mut scans) = (Arc::new(global), Vec::new());
+        for (files, deletes) in partitions.into_values() {
+            let of_partition = Arc::new(deletes);
+            scans.extend(files.into_iter().map(|file| Scan {
+                own: scoped.remove(&*file.location).unwrap_or_default(),
+                of_partition: of_partition.clone(),
+                global: global.clone(),
+                file,
+            }));
+        }
+        scans
+    }
+}
+
+/// A data file, and the delete files that may reach it.
+#[derive(Clone)]
+pub struct Scan {
+    /// The data file.
+    pub file: Arc<LiveFile>,
+    /// The delete files that are for it alone.
+    pub own: Vec<Arc<LiveFile>>,
+    pub(crate) of_partition: Files,
+    global: Files,
+}
+
+impl Scan {
+    /// A file that no deletes reach.
+    pub fn alone(file: Arc<LiveFile>) -> Self {
+        Self { file, own: Vec::new(), of_partition: Files::default(), global: Files::default() }
+    }
+
+    /// The delete files that apply to it, by the rules of the spec.
+    pub fn deletes(&self) -> impl Iterator<Item = &Arc<LiveFile>> {
+        let has_vector = self.own.iter().any(|file| matches!(file.role, Role::Vector(..)));
+        let all = self.own.iter().chain(&*self.of_partition).chain(&*self.global);
+        all.filter(move |deletes| match deletes.role {
+            Role::Equality(_) => deletes.sequence_number > self.file.sequence_number,
+            Role::Positions(_) if has_vector => false,
+            _ => deletes.sequence_number >= self.file.sequence_number,
+        })
+    }
+
+    /// A number that changes whenever its delete files do.
+    pub fn signature(&self) -> i64 {
+        let hasher = siphasher::sip::SipHasher13::new();
+        let each = self.deletes().map(|file| hasher.hash(file.location.as_bytes()) ^ file.id().1);
+        each.fold(0, u64::wrapping_add).cast_signed()
+    }
+}

@@ -1,0 +1,145 @@
+//! A hash that stands for a row's values in some columns.
+
+use std::hash::{Hash, Hasher};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{BooleanBuffer, Buffer, ScalarBuffer};
+use arrow_schema::DataType;
+use siphasher::sip128::SipHasher24;
+use uuid::Uuid;
+
+use crate::{Error, Result};
+
+/// 128 bits of SipHash-2-4, keyed with the table's UUID. It stays the same when a column is widened.
+///
+/// These are stored with tables, so the way in which they are made must never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowKey(pub u64, pub u64);
+
+impl RowKey {
+    /// The key of each row of these columns, which must be of one length.
+    pub fn of_rows(table: Uuid, columns: &[ArrayRef]) -> Result<Vec<Self>> {
+        let views = columns.iter().map(|column| Ok((View::of(column)?, column.nulls())));
+        let views: Vec<_> = views.collect::<Result<_>>()?;
+        let (hasher, mut bytes) = (SipHasher24::new_with_key(table.as_bytes()), Vec::new());
+        let keys = (0..columns.first().map_or(0, |column| column.len())).map(|row| {
+            bytes.clear();
+            for (view, nulls) in &views {
+                let is_valid = nulls.is_none_or(|nulls| nulls.is_valid(row));
+                bytes.push(is_valid.into());
+                if is_valid {
+                    view.append(row, &mut bytes);
+                }
+            }
+            let hash = hasher.hash(&bytes);
+            Self(hash.h1, hash.h2)
+        });
+        Ok(keys.collect())
+    }
+
+    /// Its stored form.
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0) << 64 | u128::from(self.1)).to_le_bytes()
+    }
+
+    /// Reads its stored form.
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        let whole = u128::from_le_bytes(bytes);
+        Self((whole >> 64) as u64, whole as u64)
+    }
+}
+
+impl Hash for RowKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.1);
+    }
+}
+
+enum View {
+    Bits(BooleanBuffer),
+    Ints(ScalarBuffer<i32>),
+    Longs(ScalarBuffer<i64>),
+    Floats(ScalarBuffer<f32>),
+    Decimals(ScalarBuffer<i128>),
+    /// Arrow's offsets, and the bytes.
+    Bytes(ScalarBuffer<i32>, Buffer),
+    Fixed(usize, Buffer),
+}
+
+impl View {
+    fn of(column: &ArrayRef) -> Result<Self> {
+        let data = column.to_data();
+        let (buffer, start, rows) =
+            (|at: usize| data.buffers()[at].clone(), data.offset(), data.len());
+        Ok(match (column.data_type(), column.data_type().primitive_width()) {
+            (DataType::Boolean, _) => Self::Bits(column.as_boolean().values().clone()),
+            (DataType::Float32, _) => Self::Floats(ScalarBuffer::new(buffer(0), start, rows)),
+            (DataType::Utf8 | DataType::Binary, _) => {
+                Self::Bytes(ScalarBuffer::new(buffer(0), start, rows + 1), buffer(1))
+            }
+            (DataType::FixedSizeBinary(_), _) => {
+                let values = column.as_fixed_size_binary();
+                Self::Fixed(values.value_length().unsigned_abs() as usize, values.values().clone())
+            }
+            (_, Some(4)) => Self::Ints(ScalarBuffer::new(buffer(0), start, rows)),
+            (_, Some(8)) => Self::Longs(ScalarBuffer::new(buffer(0), start, rows)),
+            (DataType::Decimal128(..), _) => {
+                Self::Decimals(ScalarBuffer::new(buffer(0), start, rows))
+            }
+            (other, _) => return Err(Error::invalid(format!("{other} cannot be part of a key"))),
+        })
+    }
+
+    #[inline]
+    fn append(&self, row: usize, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Bits(bits) => bytes.push(bits.value(row).into()),
+            Self::Ints(values) => bytes.extend(i64::from(values[row]).to_le_bytes()),
+            Self::Longs(values) => bytes.extend(values[row].to_le_bytes()),
+            Self::Floats(values) => bytes.extend(f64::from(values[row]).to_le_bytes()),
+            Self::Decimals(values) => bytes.extend(values[row].to_le_bytes()),
+            Self::Bytes(offsets, values) => {
+                bytes.extend((offsets[row + 1] - offsets[row]).to_le_bytes());
+                bytes.extend_from_slice(&values[offsets[row] as usize..offsets[row + 1] as usize]);
+            }
+            Self::Fixed(size, values) => bytes.extend_from_slice(&values[row * size..][..*size]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{Int32Array, Int64Array, StringArray};
+
+    use super::*;
+
+    fn keys<const N: usize>(columns: [ArrayRef; N]) -> Vec<RowKey> {
+        RowKey::of_rows(Uuid::from_u128(1), &columns).unwrap()
+    }
+
+    fn texts<const N: usize>(texts: [Option<&str>; N]) -> ArrayRef {
+        Arc::new(StringArray::from(texts.to_vec()))
+    }
+
+    #[test]
+    fn a_key_is_made_as_it_always_was_and_outlasts_widening() {
+        let narrow =
+            keys([Arc::new(Int32Array::from(vec![0, -7]).slice(1, 1)), texts([Some("é")])]);
+        assert_eq!(narrow, keys([Arc::new(Int64Array::from(vec![-7])), texts([Some("é")])]));
+        assert_eq!(narrow, [RowKey(4310418441881324599, 12900788924321811887)]);
+    }
+
+    #[test]
+    fn neither_a_boundary_between_columns_nor_a_null_is_lost() {
+        let mut all = keys([
+            texts([Some("ab"), Some("a"), Some(""), None]),
+            texts([Some(""), Some("b"), None, Some("")]),
+        ]);
+        all.sort();
+        all.dedup();
+        assert_eq!(all.len(), 4);
+    }
+}

@@ -1,0 +1,99 @@
+//! Completes partial rows with the values that their keys had before.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_select::interleave::{interleave, interleave_record_batch};
+use frazil_iceberg_table::data::{DataWriter, Layout, WrittenFile};
+use frazil_iceberg_table::{LiveFile, Result, read};
+use iceberg::spec::NestedFieldRef;
+
+use super::{Place, View};
+
+/// The values are large, so few rows are completed at first, and then about this much at a time.
+const FIRST_ROWS: usize = 16;
+const STEP_BYTES: usize = 8 << 20;
+
+pub(super) struct Patch {
+    /// The tag of the completed row.
+    pub entry: u32,
+    pub place: Place,
+    /// Each missing column, and the row that has its value.
+    pub sources: Vec<(i32, Place)>,
+}
+
+type Files<'a> = &'a dyn Fn(u32) -> Arc<LiveFile>;
+
+/// Writes the completed rows. Blocks.
+pub(super) fn complete(
+    view: &View,
+    layout: &Arc<Layout>,
+    mut patches: Vec<Patch>,
+    files: Files<'_>,
+) -> Result<Vec<WrittenFile>> {
+    if patches.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (memory, spilling) = (view.shared.context.memory(), view.shared.spilling.clone());
+    let room = memory.charge(memory.limit() / 8);
+    let half = room.bytes() / 2;
+    let mut writer = DataWriter::new(layout.clone(), half, spilling.map(|s| s.within(half)));
+    // So that each page of the table is read once.
+    patches.sort_by_key(|patch| patch.sources[0].1);
+    let (mut left, mut count) = (&patches[..], FIRST_ROWS);
+    while let Some(step) = left.split_off(..count.min(left.len())).filter(|step| !step.is_empty()) {
+        let rows = completed(view, layout, step, files)?;
+        writer.write_tagged(&rows, step.iter().map(|patch| patch.entry).collect())?;
+        if writer.memory_size() > half {
+            writer.shrink()?;
+        }
+        count = (count * STEP_BYTES / rows.get_array_memory_size().max(1)).clamp(1, 4 * count);
+    }
+    Ok(writer.finish()?.0)
+}
+
+fn completed(
+    view: &View,
+    layout: &Layout,
+    patches: &[Patch],
+    files: Files<'_>,
+) -> Result<RecordBatch> {
+    let columns = layout.schema().as_struct().fields();
+    let places: Vec<Place> = patches.iter().map(|patch| patch.place).collect();
+    let mut arrays = gather(view, &places, columns, files)?.columns().to_vec();
+    for (column, array) in columns.iter().zip(&mut arrays) {
+        let (mut places, mut picks) = (Vec::new(), Vec::new());
+        for (row, patch) in patches.iter().enumerate() {
+            let source = patch.sources.iter().find(|(id, _)| *id == column.id);
+            picks.push(if source.is_some() { (1, places.len()) } else { (0, row) });
+            places.extend(source.map(|(_, place)| *place));
+        }
+        if !places.is_empty() {
+            let values = gather(view, &places, std::slice::from_ref(column), files)?;
+            *array = interleave(&[&**array, values.column(0)], &picks)?;
+        }
+    }
+    Ok(RecordBatch::try_new(layout.arrow_schema().clone(), arrays)?)
+}
+
+/// The rows at these places, in that order.
+fn gather(
+    view: &View,
+    places: &[Place],
+    columns: &[NestedFieldRef],
+    files: Files<'_>,
+) -> Result<RecordBatch> {
+    let sorted = Vec::from_iter(places.iter().copied().collect::<BTreeSet<Place>>());
+    let (mut batches, mut found) = (Vec::new(), Vec::new());
+    for of_file in sorted.chunk_by(|a, b| a.file == b.file) {
+        let positions: Vec<u32> = of_file.iter().map(|place| place.row).collect();
+        for batch in read::rows(&view.table, &files(of_file[0].file), columns, Some(&positions))? {
+            let batch = batch?;
+            found.extend((0..batch.num_rows()).map(|row| (batches.len(), row)));
+            batches.push(batch);
+        }
+    }
+    let picks = places.iter().map(|place| found[sorted.partition_point(|other| other < place)]);
+    Ok(interleave_record_batch(&Vec::from_iter(&batches), &Vec::from_iter(picks))?)
+}

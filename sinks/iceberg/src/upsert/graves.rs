@@ -1,0 +1,154 @@
+//! The versions of deleted keys, which no row of the table holds any more.
+//!
+//! Each commit that deletes such keys writes a file of them, which names the file before it. The
+//! snapshot's summary and a table property name the newest. A file is a line of JSON, and then 16
+//! bytes of key and 8 of version for each key.
+
+use chrono::Utc;
+use frazil_iceberg_table::{Error, Result, RowKey};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::View;
+use crate::checkpoint::property_key;
+use crate::commit::Notes;
+use crate::ledger::parse_versioned;
+
+const KEY: &str = "frazil.deleted-keys";
+const ENDING: &str = ".deleted-keys";
+const VERSION: u32 = 1;
+
+/// What a snapshot says of deleted keys.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Graves {
+    v: u32,
+    pub newest: Option<Link>,
+    /// The version of the last truncate. All keys were deleted at that version.
+    pub truncated: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Link {
+    file: String,
+    pub time_ms: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    v: u32,
+    /// The identity of the key that the hashes are of.
+    key: String,
+    previous: Option<Link>,
+}
+
+impl Graves {
+    pub(super) fn of(view: &View) -> Result<Self> {
+        let branch = &view.config.branch;
+        let stored = || view.table.inherited(branch, KEY, &property_key(KEY, branch));
+        let parse =
+            |text| parse_versioned(text, VERSION).map_err(|e| Error::invalid(e.context(KEY)));
+        view.key.version.as_ref().and_then(|_| stored()).map_or(Ok(Self::default()), parse)
+    }
+
+    /// Writes the next file.
+    pub(super) fn add(&mut self, view: &View, keys: &[(RowKey, i64)]) -> Result<()> {
+        let previous = self.newest.take().filter(|link| !link.has_expired(view));
+        let bytes = encode(&Header { v: VERSION, key: view.key.identity.clone(), previous }, keys);
+        let file =
+            format!("{}/{}{ENDING}", view.table.metadata.metadata_location()?, Uuid::now_v7());
+        view.table.storage.write_now(&file, &bytes)?;
+        self.newest = Some(Link { file, time_ms: Utc::now().timestamp_millis() });
+        Ok(())
+    }
+
+    pub(super) fn notes(&self, branch: &str) -> Notes {
+        let text = serde_json::to_string(&Self { v: VERSION, ..self.clone() });
+        let mut notes = Notes::default();
+        notes.set(KEY, branch, text.expect("a plain struct serializes"));
+        notes
+    }
+
+    /// The files that have come after `known`, or none if that is no longer part of the chain.
+    pub(super) fn since(&self, view: &View, known: Option<&Link>) -> Result<Option<Vec<Link>>> {
+        let (mut links, mut next) = (Vec::new(), self.newest.clone());
+        while let Some(link) = next.take_if(|link| Some(&*link) != known && !link.has_expired(view))
+        {
+            // A chain that does not go back in its files' names is damaged, and might never end.
+            next = link.read(view)?.0.filter(|previous| previous.name() < link.name());
+            links.push(link);
+        }
+        let is_joined =
+            known.is_none_or(|known| next.as_ref() == Some(known) || known.has_expired(view));
+        Ok(is_joined.then_some(links))
+    }
+}
+
+/// A file's link to the one before it, and its keys with their versions.
+type Content = (Option<Link>, Vec<(RowKey, i64)>);
+
+impl Link {
+    pub(super) fn read(&self, view: &View) -> Result<Content> {
+        let Some(bytes) = view.table.storage.read_now(&self.file)? else {
+            let table = &view.config.name;
+            tracing::warn!(%table, "forgetting deleted keys, since {} is gone", self.file);
+            return Ok(Content::default());
+        };
+        let (header, keys) = decode(&bytes).map_err(|e| Error::invalid(e.context(&self.file)))?;
+        Ok(if header.key == view.key.identity {
+            (header.previous, keys)
+        } else {
+            Content::default()
+        })
+    }
+
+    fn name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn has_expired(&self, view: &View) -> bool {
+        self.time_ms < forgotten_before_ms(view)
+    }
+}
+
+/// Keys that were deleted before this time are forgotten.
+pub(super) fn forgotten_before_ms(view: &View) -> i64 {
+    Utc::now().timestamp_millis() - view.keyed.deleted_key_retention.as_millis() as i64
+}
+
+fn encode(header: &Header, keys: &[(RowKey, i64)]) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(header).expect("a plain struct serializes");
+    bytes.push(b'\n');
+    for (key, version) in keys {
+        bytes.extend(key.to_bytes().into_iter().chain(version.to_le_bytes()));
+    }
+    bytes
+}
+
+fn decode(bytes: &[u8]) -> frazil_api::Result<(Header, Vec<(RowKey, i64)>)> {
+    let mut parts = bytes.splitn(2, |&byte| byte == b'\n');
+    let header = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let (entries, _) = parts.next().unwrap_or_default().as_chunks::<24>();
+    let keys = entries.iter().filter_map(|entry| {
+        Some((RowKey::from_bytes(*entry.first_chunk()?), i64::from_le_bytes(*entry.last_chunk()?)))
+    });
+    Ok((parse_versioned(&header, VERSION)?, keys.collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_written_unchanged() {
+        let pointer = r#"{"v":1,"newest":{"file":"/t/a.deleted-keys","time-ms":5},"truncated":9}"#;
+        let graves: Graves = parse_versioned(pointer, VERSION).unwrap();
+        assert_eq!(graves.notes("b").properties["frazil.deleted-keys@b"], pointer);
+
+        let mut file = br#"{"v":1,"key":"1:long","previous":{"file":"/t/a","time-ms":5}}"#.to_vec();
+        file.push(b'\n');
+        file.extend([2_u64, 1, 10].map(u64::to_le_bytes).concat());
+        let (header, keys) = decode(&file).unwrap();
+        assert_eq!((&keys[..], encode(&header, &keys)), (&[(RowKey(1, 2), 10)][..], file));
+    }
+}
