@@ -28,8 +28,9 @@ from stack.worker import Connector
 Part = tuple[AvroSchema, Any] | bytes | None
 Change = tuple[Part, Part]
 
+ID_COLUMNS = "iceberg.tables.default-id-columns"
 UPSERT = {"iceberg.tables.upsert-mode-enabled": "true"}
-BY_ID = UPSERT | {"iceberg.tables.default-id-columns": "id"}
+BY_ID = UPSERT | {ID_COLUMNS: "id"}
 DEBEZIUM = {"iceberg.tables.cdc-format": "debezium"}
 TRANSFORM = {
     "transforms": "cdc",

@@ -7,6 +7,7 @@ import pytest
 
 from changes import (
     DEBEZIUM,
+    ID_COLUMNS,
     TRANSFORM,
     UPSERT,
     VERSION_COLUMN,
@@ -15,7 +16,6 @@ from changes import (
     format_version,
     item,
     key,
-    on_v2_and_v3,
     put,
     tombstone,
     tuples,
@@ -25,7 +25,7 @@ from stack.tables import history, read_rows
 
 ON_TRUNCATE = "iceberg.tables.on-truncate"
 APPLY = {ON_TRUNCATE: "apply"}
-BY_FIELD = {"iceberg.tables.cdc-field": "meta.op", "iceberg.tables.default-id-columns": "id"}
+BY_FIELD = {"iceberg.tables.cdc-field": "meta.op", ID_COLUMNS: "id"}
 FLAGGED = record(
     "Item", id=optional("long"), qty=optional("long"), meta=record("Meta", op=optional("string"))
 )
@@ -68,17 +68,17 @@ def test_each_spelling_of_an_operation_is_understood_and_others_are_rejected(sce
     feed.assert_rejected(dict.fromkeys((12, 13, 14), "operation"))
 
 
-@on_v2_and_v3
-def test_envelopes_make_a_mirror_with_the_columns_of_their_rows(scenario, version):
-    feed = Feed(scenario, DEBEZIUM | format_version(version))
+@pytest.mark.parametrize(("version", "id_columns"), [(2, None), (3, "id")])
+def test_envelopes_make_a_mirror_with_the_columns_of_their_rows(scenario, version, id_columns):
+    feed = Feed(scenario, DEBEZIUM | format_version(version) | {ID_COLUMNS: id_columns})
     feed.apply(*creates(1, 2, 3, 4, 5, 6, 7))
     feed.apply(debezium("r", item(5, 0)))
 
     feed.apply(
         debezium("c", item(5, 2)),
         debezium("u", item(1, 1)),
-        # A delete that has its key only in the value, and one that has it only in the Kafka key.
-        (None, debezium("d", before=item(2))[1]),
+        # A delete needs its key in one place, unless the Kafka key is the table's.
+        (None if id_columns else key(2), debezium("d", before=item(2))[1]),
         (key(3), debezium("d")[1]),
         # A change of key as one event, and as Debezium sends it.
         debezium("u", item(14, 1), before=item(4, 0)),
@@ -144,7 +144,7 @@ def test_one_connector_writes_a_change_log_and_its_mirror(scenario, mirror_is_de
     assert feed.rows() == [(1, 1), (3, 0)]
     assert [op for (op,) in feed.rows("op", name=log)] == sorted("ctccudc")
     table = scenario.catalog.load(log)
-    assert table.schema().column_names == ["before", "after", "source", "op", "ts_ms"]
+    assert [f.name for f in table.schema().fields] == ["before", "after", "source", "op", "ts_ms"]
     assert {snapshot.summary.operation.value for snapshot in history(table)} == {"append"}
 
 

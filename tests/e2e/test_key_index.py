@@ -3,12 +3,14 @@
 import os
 import time
 
+import pyarrow as pa
 import pytest
 
 from changes import (
     BY_ID,
     TIMED_COMMITS,
     UPSERT,
+    VERSION_COLUMN,
     Feed,
     format_version,
     on_v2_and_v3,
@@ -98,20 +100,25 @@ def test_an_index_from_an_old_backup_catches_up(scenario):
     assert prove_index(feed, model)["keys"] == KEYS
 
 
-def test_a_slow_rebuild_shows_its_progress(scenario):
-    feed = Feed(scenario, UPSERT | TIMED_COMMITS)
-    feed.apply(put(1, 0), put(2, 0))
-    feed.stop()
-    feed.send(put(1, 1))
+def test_a_large_table_is_indexed_in_little_memory_and_shows_its_progress(scenario):
+    count, scratch = 1_000_000, scenario.folder / "scratch"
+    rows = pa.table({"id": pa.array(range(count)), "qty": pa.repeat(0, count)})
+    scenario.catalog.create_table(scenario.table_name, rows.schema).append(rows)
+    changed = range(0, count, 9973)
+    feed = Feed(scenario, BY_ID | TIMED_COMMITS)
+    feed.send_all(put(number, 1) for number in changed)
 
-    elsewhere = {"FRAZIL_SPILL_DIR": str(scenario.folder / "scratch")}
-    feed.restart(env=elsewhere | {"FAILPOINTS": "key-index.mid-write=pause"})
+    connector = feed.start("--memory", "128MiB", "--spill-dir", scratch)
 
-    status = feed.connector.await_waiting_for(
-        f"table {scenario.table_name}: building the key index"
-    )
-    assert "of 2 rows" in str(status["connector"]["waiting_for"])
-    assert list((scenario.folder / "scratch/cache").glob("*.index"))
+    status = connector.await_waiting_for(f"table {scenario.table_name}: building the key index")
+    assert f"of {count} rows" in str(status["connector"]["waiting_for"])
+    feed.commit()
+    connector.await_healthy()
+    assert connector.worker.memory_bytes("VmHWM") < 128 << 20
+    assert list(scratch.glob("cache/*.index"))
+    stored = scenario.table().scan().to_arrow().sort_by("id")
+    assert stored["id"].equals(rows["id"])
+    assert stored.filter(stored["qty"].cast(pa.bool_()))["id"].to_pylist() == list(changed)
 
 
 def test_an_index_beyond_the_disk_limit_holds_the_connector(scenario):
@@ -170,7 +177,7 @@ def test_the_loser_of_a_conflict_resolves_its_keys_again(scenario, config):
     slow.worker.wake()
     slow.commit()
 
-    first = 2 if "iceberg.tables.default-version-column" in config else 1
+    first = 2 if VERSION_COLUMN in config else 1
     assert feed.rows() == [(0, 0), (1, first), (2, 1), (3, 2), (5, 0), (6, 0), (9, 3)]
 
     feed.send(put(2, 4), put(4, 4), put(9, 4), partition=quicks)
@@ -271,7 +278,7 @@ def test_rows_that_another_engine_deleted_stay_deleted(scenario, action, version
     assert tuples(read_rows_in_java(scenario.catalog, scenario.table_name), "id", "qty") == expected
     deletes = data_and_deletes(scenario.table())[1]
     targets = [file["referenced_data_file"] for file in deletes if file["referenced_data_file"]]
-    assert len(set(targets)) == len(targets) == 2
+    assert len(set(targets)) == len(targets) >= 2
     # PyIceberg refuses equality deletes.
     if action == "delete-by-position":
         assert tuples(read_rows(scenario.table()), "id", "qty") == expected

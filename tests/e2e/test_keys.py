@@ -11,6 +11,7 @@ from pyiceberg.types import DoubleType, LongType, NestedField, StringType
 from changes import (
     BY_ID,
     DEBEZIUM,
+    ID_COLUMNS,
     ITEM,
     UPSERT,
     VERSION_COLUMN,
@@ -25,7 +26,6 @@ from changes import (
 from schemas import array, decimal, fixed, logical, map_of, optional, record
 from stack.producer import framed
 
-ID_COLUMNS = "iceberg.tables.default-id-columns"
 MODE = "iceberg.tables.default-distribution-mode"
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
 BYTES_CONVERTER = "org.apache.kafka.connect.converters.ByteArrayConverter"
@@ -267,7 +267,7 @@ def test_a_key_that_cannot_work_creates_no_table(scenario, source):
 @pytest.mark.parametrize(
     ("table", "config", "word"),
     [
-        ({"properties": {"format-version": "1"}}, UPSERT, "version"),
+        ({"properties": {"format-version": "1"}}, UPSERT, "v1"),
         ({"identifier": None, "id_type": DoubleType()}, BY_ID, "double"),
         ({}, UPSERT | {ID_COLUMNS: "idd"}, "idd"),
         ({}, versioned("qqty"), "qqty"),

@@ -66,7 +66,7 @@ def test_each_data_file_has_one_delete_file_until_no_row_is_left(scenario, versi
 
     feed.apply(tombstone(1))
     assert sorted(file["record_count"] for file in deletes()) == [1, 2]
-    assert sum(file in first for file in deletes()) == 1
+    assert len({file["file_path"] for file in first} & {f["file_path"] for f in deletes()}) == 1
     assert operations(scenario.table())[-1] == "delete"
     assert feed.rows(java=True) == [(0, 1), (2, 0), (3, 0), (5, 0), (6, 0), (7, 0)]
 

@@ -48,7 +48,7 @@ def test_a_tie_goes_to_the_later_change_and_a_null_version_is_rejected(scenario)
     feed.apply(put(1, 5, "second"), put(3, None, "second"), put(3, 4, "second"))
 
     assert feed.rows("id", "depot") == [(1, "second"), (2, "second"), (3, "first")]
-    feed.assert_rejected({5: "qty"})
+    feed.assert_rejected({5: "version"})
     assert feed.report("changes")["stale"] == 1
 
 
@@ -71,7 +71,7 @@ def test_each_type_of_version_is_compared_and_others_are_refused(scenario):
 
     feed, change = start("string")
     feed.send(change(1, 0, "300"))
-    assert "string" in feed.connector.await_failure()
+    assert "version-column: at" in feed.connector.await_failure()
     assert scenario.catalog.find(feed.scenario.table_name) is None
 
 
@@ -106,16 +106,18 @@ def test_a_deleted_keys_version_outlives_the_index_and_the_snapshot(scenario):
 
 @pytest.mark.parametrize("index", ["kept", "lost"])
 def test_a_deleted_keys_version_is_forgotten_after_the_retention(scenario, index):
-    feed = Feed(scenario, versioned() | {"iceberg.tables.deleted-key-retention-ms": "1"})
+    feed = Feed(scenario, versioned() | {"iceberg.tables.deleted-key-retention-ms": "1000"})
     feed.apply(put(1, 10), put(2, 10))
     feed.apply(tombstone(1))
     if index == "lost":
         feed.lose_index()
-    feed.apply(put(3, 10))
 
-    feed.apply(put(1, 5), put(2, 5))
+    def taken():
+        feed.apply(put(1, 5), put(2, 5))
+        return 1 in scenario.ids()
 
-    assert feed.rows() == [(1, 5), (2, 10), (3, 10)]
+    scenario.wait_for("the older change to be taken", taken, timeout=20)
+    assert feed.rows() == [(1, 5), (2, 10)]
 
 
 def test_a_version_column_can_be_added_to_a_running_mirror(scenario):
