@@ -9,6 +9,7 @@
 | `driving` | Starting a worker on a topic, and waiting for it |
 | `frazil`, `floor` | One run of each system |
 | `key_index` | What small commits and a rebuild cost at one table size |
+| `aging`, `planning`, `aging_report` | `--upkeep`: its runs, PyIceberg's part, its targets |
 | `audit`, `sorting`, `upserts` | Checking the tables that a run wrote |
 | `measure` | What a process cost |
 | `report` | Medians, as text or JSON |

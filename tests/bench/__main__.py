@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from bench import floor, frazil, key_index, report
+from bench import aging, aging_report, floor, frazil, key_index, report
 from bench.measure import Figures
 from bench.topic import Topic, keys_among, preload, release_binary
 from bench.variants import VARIANTS
@@ -37,7 +37,25 @@ def main() -> None:
     if not options.no_build:
         subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
     os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
-    print(measure_index(options) if options.index else measure_throughput(options))
+    if options.upkeep:
+        print(measure_upkeep(options))
+    else:
+        print(measure_index(options) if options.index else measure_throughput(options))
+
+
+def measure_upkeep(options: argparse.Namespace) -> str:
+    scratch = options.scratch or aging.default_scratch(options.commits)
+    is_in_memory = aging.is_in_memory(scratch)
+    runs: dict[str, aging.Run] = {}
+    for name in options.upkeep:
+        progress(f"{name}: starting in {scratch}")
+        runs[name] = aging.run(name, options.commits, scratch)
+        # The runs are long, so one that fails should not take the others' figures with it.
+        progress(f"{name}: {json.dumps(runs[name])}")
+    if options.json:
+        place = {"scratch": str(scratch), "scratch_is_in_memory": is_in_memory}
+        return json.dumps({**place, **runs, **aging_report.ratios(runs)})
+    return aging_report.as_text(runs, options.commits, scratch, is_in_memory)
 
 
 def measure_index(options: argparse.Namespace) -> str:
@@ -133,16 +151,41 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--records", type=count, help="per topic (as many as make 2 to 4 GB)")
     parser.add_argument("--runs", type=count, default=3, help="per system (3)")
     parser.add_argument("--tasks", type=count, default=2, help="the connector's tasks.max (2)")
-    parser.add_argument(
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
         "--index",
         action="store_true",
         help="measure small commits and a rebuild of the key index instead, with as many keys as "
         "upsert loads (half of --records) and a tenth of that; ignores --workload, --systems "
         "and --runs",
     )
+    mode.add_argument(
+        "--upkeep",
+        nargs="?",
+        type=names_among(aging.RUNS),
+        const=aging.RUNS,
+        metavar="RUNS",
+        help="measure upkeep on an accelerated clock instead, with no broker: all, or any of week "
+        "(with upkeep), day (without) and retention (five days of snapshots), joined by commas",
+    )
+    parser.add_argument(
+        "--commits",
+        type=count,
+        default=aging.WEEK_COMMITS,
+        help="in the week of --upkeep (20,000); with fewer, all its runs shrink in proportion",
+    )
+    parser.add_argument(
+        "--scratch",
+        type=Path,
+        help="the folder for the tables of --upkeep (/dev/shm if it has room, or else the cache)",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--no-build", action="store_true", help="use the binaries as they are")
     options = parser.parse_args()
+    if options.commits < aging.LEAST_COMMITS:
+        parser.error(f"--commits must be at least {aging.LEAST_COMMITS}")
+    if options.scratch and not options.scratch.is_dir():
+        parser.error(f"{options.scratch} is not a folder")
     options.workload = [name for name in options.workload if systems_for(name, options.systems)]
     if not options.workload:
         suited = [name for name in WORKLOADS if systems_for(name, options.systems)]
