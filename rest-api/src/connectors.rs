@@ -7,7 +7,7 @@ use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use frazil_api::Config;
+use frazil_api::{Config, Maintenance};
 use serde_json::{Map, Value, json};
 
 use crate::error::ApiError;
@@ -118,6 +118,23 @@ pub(crate) async fn commit(State(api): Shared, Name(name): Name) -> Reply {
 
 pub(crate) async fn tables(State(api): Shared, Name(name): Name) -> Reply {
     Ok(Json(json!({"tables": api.worker.describe_targets(&name).await?, "name": name})))
+}
+
+/// A mistyped parameter is refused, since it might have been meant to make this a dry run.
+pub(crate) async fn upkeep(State(api): Shared, Name(name): Name, parameters: Parameters) -> Reply {
+    let mut request = Maintenance::default();
+    for (key, value) in parameters?.0 {
+        match (key.as_str(), value.to_lowercase().parse()) {
+            ("table", _) => request.target = Some(value),
+            ("dry_run", Ok(is_dry_run)) => request.is_dry_run = is_dry_run,
+            _ => {
+                return Err(ApiError::bad_request(
+                    "The parameters are table, and dry_run as true or false",
+                ));
+            }
+        }
+    }
+    Ok(Json(json!({"tables": api.worker.maintain(&name, &request).await?, "name": name})))
 }
 
 fn created(api: &Api, name: &str) -> Reply<Response> {

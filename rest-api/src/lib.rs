@@ -37,7 +37,7 @@ type Shared = State<Arc<Api>>;
 
 /// Builds the routes.
 pub fn router(api: Api) -> Router {
-    let routes: [(&str, MethodRouter<Arc<Api>>); 10] = [
+    let routes: [(&str, MethodRouter<Arc<Api>>); 11] = [
         ("/health", get(health)),
         ("/connectors", get(connectors::list).post(connectors::create)),
         ("/connectors/{name}", get(connectors::info).delete(connectors::delete)),
@@ -48,6 +48,7 @@ pub fn router(api: Api) -> Router {
         ("/connectors/{name}/restart", post(connectors::restart)),
         ("/connectors/{name}/commit", post(connectors::commit)),
         ("/connectors/{name}/tables", get(connectors::tables)),
+        ("/connectors/{name}/upkeep", post(connectors::upkeep)),
     ];
     let mut router = Router::new().route("/", get(root));
     for (path, methods) in routes {

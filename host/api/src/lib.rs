@@ -44,5 +44,5 @@ pub use offsets::{Offsets, Partition, TopicIds};
 pub use plugin::{ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin, TransformPlugin};
 pub use records::{Origins, Part, Record, Records, RecordsBuilder};
 pub use route::{Distribution, Route};
-pub use sink::{Claim, Progress, Sink, SinkSession, SinkWriter};
+pub use sink::{Claim, Maintenance, Progress, Sink, SinkSession, SinkWriter};
 pub use source::{Bookmark, Bounds, Fetch, Membership, Reader, Rebalance, Source};

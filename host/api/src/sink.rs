@@ -25,8 +25,13 @@ use crate::{
 /// 4. To discard what is uncommitted, it drops the writers and the session.
 #[async_trait]
 pub trait Sink: Send + Sync {
-    /// The time between two commits.
+    /// The time between two commits. The host asks again for each round.
     fn commit_interval(&self) -> Duration;
+
+    /// The bytes of keys and values at which a worker ends a round early, if there is such a limit.
+    fn commit_bytes(&self) -> Option<u64> {
+        None
+    }
 
     /// The writers that it needs even on a worker with fewer partitions, up to `tasks.max`.
     fn min_writers(&self) -> usize {
@@ -58,12 +63,28 @@ pub trait Sink: Send + Sync {
         Vec::new()
     }
 
+    /// Does the upkeep of its targets now, on an operator's order, and gives a JSON object for each.
+    /// Gives none if it has no target of the name that was asked for.
+    async fn maintain(&self, request: &Maintenance) -> Result<Option<Vec<serde_json::Value>>> {
+        Ok(request.target.is_none().then(Vec::new))
+    }
+
     /// Replaces stored offsets on an operator's order, and starts a new epoch, so that nothing
     /// read before the order can be committed after it. No session of this worker is open.
     async fn alter_offsets(&self, starts: &Offsets, topic_ids: &TopicIds) -> Result<()> {
         let _ = (starts, topic_ids);
         Err(Error::fatal("this sink cannot alter its offsets"))
     }
+}
+
+/// An operator's order for upkeep.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Maintenance {
+    /// The one target that it is for, if not for all.
+    pub target: Option<String>,
+    /// Whether only to say what would be done.
+    pub is_dry_run: bool,
 }
 
 /// The partitions that a worker is about to read.

@@ -128,8 +128,8 @@ impl Member {
 
     /// Commits rounds until something ends the stint.
     async fn work(&mut self, mut stint: Stint) -> Result<Event> {
-        let interval = self.connector.pipeline.sink.commit_interval();
-        let mut due = Instant::now() + interval;
+        let sink = self.connector.pipeline.sink.clone();
+        let mut due = Instant::now() + sink.commit_interval();
         let mut outage: Option<(Wait, Backoff, Instant)> = None;
         let mut is_held = false;
         loop {
@@ -160,10 +160,12 @@ impl Member {
             let wait = self.connector.board.wait(None, "the sink to commit");
             let began = Instant::now();
             let is_due = request.is_some() || began >= due;
-            if outage.is_none() || (is_due && stint.can_go_on()) {
+            let starts_interval = outage.is_none() || (is_due && stint.can_go_on());
+            let result = stint.round(is_due).await;
+            let interval = sink.commit_interval();
+            if starts_interval {
                 due = began + interval;
             }
-            let result = stint.round(is_due).await;
             if let Some(request) = request {
                 let _ = request.send(result.clone());
             }

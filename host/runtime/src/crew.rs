@@ -1,10 +1,11 @@
 //! The tasks of one stint, the queues between them, and the barrier that ends a round.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use frazil_api::{
-    Charge, Error, Exchange, Membership, MemoryBudget, Offsets, Parcel, Result, SinkSession,
+    Charge, Error, Exchange, Membership, MemoryBudget, Offsets, Parcel, Part, Records, Result,
+    SinkSession,
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -41,8 +42,10 @@ pub(crate) struct Inboxes {
     queues: Vec<(mpsc::Sender<Command>, Arc<AtomicUsize>)>,
     limit: usize,
     memory: MemoryBudget,
-    /// Whether some writer takes no more until the round has ended.
+    /// Whether the round is to end early.
     pub is_round_full: watch::Sender<bool>,
+    /// The bytes read in this round, and those at which it is to end.
+    round_bytes: (AtomicU64, Option<u64>),
 }
 
 /// Counts a parcel against its queue and the budget until it is dropped.
@@ -61,6 +64,16 @@ impl Inboxes {
     pub(crate) fn must_hold(&self, task: usize) -> bool {
         let limit = |id| if id == task { 2 * self.limit } else { self.limit };
         self.queues.iter().enumerate().any(|(id, (_, bytes))| bytes.load(Relaxed) > limit(id))
+    }
+
+    /// Counts records that have been read, and asks for the round to end if they are enough.
+    pub(crate) fn count(&self, records: &Records<'_>) {
+        let (read, Some(limit)) = &self.round_bytes else { return };
+        let payloads = [Part::Key, Part::Value].into_iter().flat_map(|part| records.payloads(part));
+        let bytes = payloads.flatten().map(|payload| payload.len() as u64).sum();
+        if read.fetch_add(bytes, Relaxed) + bytes >= *limit {
+            self.is_round_full.send_replace(true);
+        }
     }
 
     fn post(&self, to: usize, parcel: Parcel) {
@@ -119,6 +132,7 @@ impl Crew {
             limit: INBOX_BYTES.min(memory.limit() / 16 / size.max(1)),
             memory,
             is_round_full: watch::Sender::new(false),
+            round_bytes: (0.into(), pipeline.sink.commit_bytes()),
         });
         let (failure_sender, failures) = unbounded_channel();
         let mut crew = Self { inboxes: inboxes.clone(), failures, positions: Vec::new() };
@@ -151,7 +165,7 @@ impl Crew {
         self.failures.recv().await.unwrap_or_else(|| Error::fatal("the tasks have stopped"))
     }
 
-    /// Waits until a writer asks for the round to end.
+    /// Waits until the round is to end early.
     pub(crate) fn round_full(&self) -> impl Future<Output = ()> + use<> {
         let mut is_full = self.inboxes.is_round_full.subscribe();
         async move { _ = is_full.wait_for(|&is_full| is_full).await }
@@ -168,6 +182,7 @@ impl Crew {
     /// each queue has its `Flush` behind them, so no parcel of the next round can come between.
     pub(crate) async fn flush(&self) -> Result<Offsets> {
         self.inboxes.ask_all(Command::HandOver).await?;
+        self.inboxes.round_bytes.0.store(0, Relaxed);
         self.inboxes.is_round_full.send_replace(false);
         let flushed = self.inboxes.ask_all(Command::Flush);
         self.inboxes.tell_all(|| Command::Resume);

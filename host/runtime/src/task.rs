@@ -132,6 +132,7 @@ impl Running {
         *outage = None;
         for records in &fetch.records {
             self.take(records)?;
+            self.task.inboxes.count(records);
         }
         for (partition, end) in fetch.ends {
             // More records may have followed within the same fetch.

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fail::fail_point;
-use frazil_api::{Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Offsets, Plugins};
+use frazil_api::{
+    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Maintenance, Offsets, Plugins,
+};
 use futures::future::join_all;
 use parking_lot::Mutex;
 
@@ -131,6 +133,21 @@ impl Worker {
             Some(sink) => Ok(sink.describe().await),
             None => Ok(Vec::new()),
         }
+    }
+
+    /// Has a connector's sink do its upkeep now, and gives what that says about each target.
+    pub async fn maintain(
+        &self,
+        name: &str,
+        request: &Maintenance,
+    ) -> Outcome<Vec<serde_json::Value>> {
+        let sink = self.find(name)?.1.sink.clone();
+        let sink =
+            sink.ok_or_else(|| WorkerError::Conflict(format!("Connector {name} has failed")))?;
+        let done =
+            sink.maintain(request).await.map_err(|e| WorkerError::Unavailable(e.to_string()))?;
+        let target = request.target.as_deref().unwrap_or_default();
+        done.ok_or_else(|| WorkerError::NotFound(format!("Connector {name} has no table {target}")))
     }
 
     /// Creates a connector.

@@ -1,6 +1,7 @@
 //! Adds a snapshot to a branch, on condition that the branch has not moved.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
 
 use fail::fail_point;
 use iceberg::spec::{
@@ -32,6 +33,8 @@ pub struct Draft {
     rewritten: Rewritten,
     /// Whether it leaves the table's rows as they are.
     is_rewrite: bool,
+    /// No file of it was finished before this.
+    since: SystemTime,
     /// Where its manifests are, until they may have become part of the table.
     discardable: Option<Storage>,
     may_have_landed: bool,
@@ -39,8 +42,9 @@ pub struct Draft {
 
 struct Revised {
     revision: Revision,
-    /// The manifests that add the revision's files, and then those of the parent.
+    /// The manifests that add the revision's files, and the draft's if it omits any of those.
     added: Vec<ManifestFile>,
+    /// Those of the parent.
     carried: Vec<ManifestFile>,
 }
 
@@ -75,6 +79,7 @@ impl Draft {
         Self {
             branch: branch.to_owned(),
             snapshot_id: rand::random_range(1..i64::MAX),
+            since: files.iter().map(|file| file.finished_at).min().unwrap_or(SystemTime::now()),
             files,
             manifests: None,
             revised: None,
@@ -102,6 +107,11 @@ impl Draft {
         &self.files
     }
 
+    /// How long its oldest file has waited for a commit.
+    pub fn age(&self) -> Duration {
+        self.since.elapsed().unwrap_or_default()
+    }
+
     /// Whether an earlier attempt, whose outcome was unknown, made it into `table`.
     pub fn has_landed_in(&self, table: &Table) -> bool {
         table.metadata.snapshot_by_id(self.snapshot_id).is_some()
@@ -115,9 +125,14 @@ impl Draft {
 
     /// Puts `revision` in the place of any earlier one, and writes all its manifests.
     pub async fn revise(&mut self, table: &Table, revision: Revision) -> Result<()> {
-        self.write_manifests(table).await?;
         self.discard_revision();
-        let mut added = add_files(table, self.snapshot_id, &revision.files).await?;
+        self.discardable = (!self.may_have_landed).then(|| table.storage.clone());
+        let mut files: Vec<&WrittenFile> = revision.files.iter().collect();
+        match revision.omitted.is_empty() {
+            true => self.write_manifests(table).await?,
+            false => files.extend(self.files.iter().filter(|file| revision.adds(file))),
+        }
+        let mut added = add_files(table, self.snapshot_id, files).await?;
         added.extend(revision.write_deletes(table, self.snapshot_id).await?);
         let carried = revision.carry(table, self.snapshot_id, &mut self.rewritten).await?;
         self.revised = Some(Revised { revision, added, carried });
@@ -159,7 +174,9 @@ impl Draft {
         // Set before the request, since this future may be dropped while it is under way. It is
         // never unset: a proxy that repeats a request can turn a success into a conflict.
         (self.may_have_landed, self.discardable) = (true, None);
-        self.files.iter_mut().for_each(WrittenFile::keep);
+        let revision = self.revised.as_ref().map(|revised| &revised.revision);
+        let added = self.files.iter_mut().filter(|file| revision.is_none_or(|r| r.adds(file)));
+        added.for_each(WrittenFile::keep);
         if let Some(Revised { revision, .. }) = &mut self.revised {
             revision.files.iter_mut().for_each(WrittenFile::keep);
             revision.deletes.keep();
@@ -179,14 +196,18 @@ impl Draft {
     async fn write_manifests(&mut self, base: &Table) -> Result<()> {
         if self.manifests.is_none() {
             self.discardable = (!self.may_have_landed).then(|| base.storage.clone());
-            self.manifests = Some(add_files(base, self.snapshot_id, &self.files).await?);
+            self.manifests =
+                Some(add_files(base, self.snapshot_id, self.files.iter().collect()).await?);
         }
         Ok(())
     }
 
     async fn all_manifests(&mut self, base: &Table) -> Result<Vec<ManifestFile>> {
-        self.write_manifests(base).await?;
-        let mut all = self.manifests.clone().unwrap_or_default();
+        let mut all = Vec::new();
+        if self.revised.as_ref().is_none_or(|revised| revised.revision.omitted.is_empty()) {
+            self.write_manifests(base).await?;
+            all.extend(self.manifests.iter().flatten().cloned());
+        }
         match (&self.revised, base.head(&self.branch)) {
             (Some(_), _) if !self.is_revised_for(base) => {
                 return Err(Error::conflict("its deletes were made for another snapshot"));
@@ -244,8 +265,10 @@ impl Draft {
     /// The files that it adds, and those that it removes.
     fn counts(&self) -> (Counts, Counts) {
         let (mut added, mut removed) = (Counts::default(), Counts::default());
-        self.files.iter().for_each(|file| added.add(&file.live()));
-        if let Some(Revised { revision, .. }) = &self.revised {
+        let revision = self.revised.as_ref().map(|revised| &revised.revision);
+        let own = self.files.iter().filter(|file| revision.is_none_or(|r| r.adds(file)));
+        own.for_each(|file| added.add(&file.live()));
+        if let Some(revision) = revision {
             revision.files.iter().for_each(|file| added.add(&file.live()));
             revision.deletes.live().for_each(|file| added.add(&file));
             revision.removed.iter().for_each(|file| removed.add(file));
@@ -266,7 +289,7 @@ impl Drop for Draft {
 }
 
 /// Writes the manifests that add these data files. A manifest has one spec.
-async fn add_files(table: &Table, id: i64, files: &[WrittenFile]) -> Result<Vec<ManifestFile>> {
+async fn add_files(table: &Table, id: i64, files: Vec<&WrittenFile>) -> Result<Vec<ManifestFile>> {
     let mut by_spec = BTreeMap::<i32, Vec<&WrittenFile>>::new();
     for file in files {
         by_spec.entry(file.layout.spec().spec_id()).or_default().push(file);

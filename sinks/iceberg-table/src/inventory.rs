@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH as FILE_PATH_ID;
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileFormat, ManifestFile, PrimitiveLiteral, Snapshot, Struct,
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, ManifestContentType, ManifestEntry,
+    ManifestFile, ManifestStatus, PrimitiveLiteral, Struct,
 };
 
-use crate::{Result, Table, manifests};
+use crate::{Error, Result, Table, manifests};
 
 /// About what one file takes in an inventory.
 const BYTES_PER_FILE: usize = 600;
@@ -33,6 +34,10 @@ pub struct LiveFile {
     pub bytes: u64,
     /// Its data sequence number, which decides what deletes reach.
     pub sequence_number: i64,
+    /// The sequence number of the snapshot that added it.
+    pub file_sequence_number: i64,
+    /// The id of that snapshot.
+    pub added_by: i64,
     /// In a v3 table, the id of its first row.
     pub first_row_id: Option<i64>,
     /// The order that it says it is sorted in.
@@ -56,7 +61,8 @@ pub enum Role {
 pub(crate) type FileId = (Arc<str>, u64);
 
 impl LiveFile {
-    pub(crate) fn new(file: &DataFile, spec_id: i32, sequence_number: i64) -> Self {
+    /// The numbers that only a manifest entry has are left at 0.
+    pub(crate) fn new(file: &DataFile, spec_id: i32) -> Self {
         let blob = file.content_offset().zip(file.content_size_in_bytes());
         let blob = blob.map(|(start, size)| (start.unsigned_abs(), size.unsigned_abs()));
         let role = match (file.content_type(), referenced_file(file), blob) {
@@ -82,8 +88,41 @@ impl LiveFile {
             sort_order_id: file.sort_order_id(),
             role,
             spec_id,
-            sequence_number,
+            sequence_number: 0,
+            file_sequence_number: 0,
+            added_by: 0,
         }
+    }
+
+    /// Enough of an entry to say that the file has been removed.
+    pub(crate) fn bare_entry(&self) -> Result<ManifestEntry> {
+        let mut file = DataFileBuilder::default();
+        match &self.role {
+            Role::Data => file.content(DataContentType::Data),
+            Role::Positions(_) => file.content(DataContentType::PositionDeletes),
+            Role::Vector(_, range) => file
+                .content(DataContentType::PositionDeletes)
+                .content_offset(Some(range.start.cast_signed()))
+                .content_size_in_bytes(Some(self.bytes.cast_signed())),
+            Role::Equality(ids) => {
+                file.content(DataContentType::EqualityDeletes).equality_ids(Some(ids.clone()))
+            }
+        };
+        file.file_path(self.location.to_string())
+            .file_format(self.format)
+            .partition_spec_id(self.spec_id)
+            .partition(self.partition.clone())
+            .record_count(self.rows)
+            .file_size_in_bytes(self.bytes)
+            .first_row_id(self.first_row_id)
+            .referenced_data_file(self.scope().map(ToString::to_string));
+        Ok(ManifestEntry {
+            status: ManifestStatus::Deleted,
+            snapshot_id: None,
+            sequence_number: Some(self.sequence_number),
+            file_sequence_number: Some(self.file_sequence_number),
+            data_file: file.build().map_err(Error::invalid)?,
+        })
     }
 
     /// The one data file that its deletes are for, if there is one.
@@ -117,38 +156,46 @@ type Files = Arc<Vec<Arc<LiveFile>>>;
 #[derive(Clone, Default)]
 pub struct Inventory {
     snapshot_id: Option<i64>,
+    /// Those that list no live file are left out. One that was not read has no files here.
     pub(crate) manifests: Vec<(ManifestFile, Files)>,
+    is_partial: bool,
 }
 
 impl Inventory {
-    /// The inventory of another snapshot, or of none. Only manifests that this one lacks are read.
-    pub async fn at(&self, table: &Table, snapshot: Option<&Snapshot>) -> Result<Self> {
-        let Some(snapshot) = snapshot else { return Ok(Self::default()) };
-        if self.snapshot_id == Some(snapshot.snapshot_id()) {
+    /// The inventory of the snapshot that a commit to `branch` follows. Only manifests that this
+    /// one lacks are read, the newest first, and those of data files only up to about `max_bytes`.
+    pub async fn at_head(&self, table: &Table, branch: &str, max_bytes: usize) -> Result<Self> {
+        let Some(snapshot) = table.head(branch) else { return Ok(Self::default()) };
+        if self.snapshot_id == Some(snapshot.snapshot_id()) && !self.is_partial {
             return Ok(self.clone());
         }
-        let known = self.manifests.iter().map(|(manifest, files)| (&manifest.manifest_path, files));
+        // A table that is upgraded to v3 gives its old manifests row ids.
+        let id = |manifest: &ManifestFile| (manifest.manifest_path.clone(), manifest.first_row_id);
+        let known = self.manifests.iter().map(|(manifest, files)| (id(manifest), files));
         let known: HashMap<_, _> = known.collect();
-        let mut all = Vec::new();
-        for manifest in manifests::read_list(table, snapshot).await? {
-            if !manifests::has_live_files(&manifest) {
+        let list = manifests::read_list(table, snapshot).await?.into_iter();
+        let list = list.filter(manifests::has_live_files).map(|manifest| {
+            let files = known.get(&id(&manifest)).map(|&files| files.clone());
+            (manifest, files.unwrap_or_default())
+        });
+        let snapshot_id = Some(snapshot.snapshot_id());
+        let mut now = Self { snapshot_id, manifests: list.collect(), is_partial: false };
+        let mut bytes = now.memory_size();
+        for (manifest, files) in now.manifests.iter_mut().filter(|(_, files)| files.is_empty()) {
+            if bytes >= max_bytes && manifest.content == ManifestContentType::Data {
+                now.is_partial = true;
                 continue;
             }
-            let files = match known.get(&manifest.manifest_path) {
-                Some(&files) => files.clone(),
-                None => {
-                    let live = manifests::read_live(table, &manifest, |_| true).await?;
-                    Arc::new(live.into_iter().map(Arc::new).collect())
-                }
-            };
-            all.push((manifest, files));
+            let live = manifests::read_live(table, manifest, |_| true).await?;
+            bytes += live.len() * BYTES_PER_FILE;
+            *files = Arc::new(live.into_iter().map(Arc::new).collect());
         }
-        Ok(Self { snapshot_id: Some(snapshot.snapshot_id()), manifests: all })
+        Ok(now)
     }
 
-    /// The inventory of the snapshot that a commit to `branch` follows.
-    pub async fn at_head(&self, table: &Table, branch: &str) -> Result<Self> {
-        self.at(table, table.head(branch).map(AsRef::as_ref)).await
+    /// Whether it lacks some of the data files.
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
     }
 
     /// The snapshot that it is of.
@@ -203,7 +250,7 @@ pub struct Scan {
     /// The delete files that are for it alone.
     pub own: Vec<Arc<LiveFile>>,
     pub(crate) of_partition: Files,
-    global: Files,
+    pub(crate) global: Files,
 }
 
 impl Scan {

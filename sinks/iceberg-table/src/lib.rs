@@ -18,6 +18,7 @@ mod row_key;
 mod storage;
 mod summary;
 mod table;
+pub mod upkeep;
 
 pub use catalog::{Catalog, NewTable, RestCatalog, SqlCatalog};
 pub use draft::{Draft, Stamp};
@@ -25,5 +26,5 @@ pub use error::{Error, ErrorKind, Result, blocking};
 pub use inventory::{Inventory, LiveFile, Role, Scan};
 pub use revision::Revision;
 pub use row_key::RowKey;
-pub use storage::Storage;
+pub use storage::{Listed, Storage};
 pub use table::Table;

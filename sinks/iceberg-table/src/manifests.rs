@@ -10,7 +10,6 @@ use iceberg::spec::{
     StructType,
 };
 use serde_json::json;
-use uuid::Uuid;
 
 use crate::data::safe_name;
 use crate::{Error, LiveFile, Result, Table, blocking};
@@ -42,8 +41,7 @@ impl<'a> NewManifest<'a> {
         content: ManifestContentType,
         spec_id: i32,
     ) -> Result<Self> {
-        let location =
-            format!("{}/{}-m0.avro", table.metadata.metadata_location()?, Uuid::now_v7());
+        let location = table.new_metadata_file("", "-m0.avro")?;
         let (memory, (spec, schema)) = (FileIO::new_with_memory(), table.partitioning(spec_id)?);
         let (output, names) = (memory.new_output(&location)?, with_avro_names(spec)?);
         let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), names);
@@ -64,13 +62,14 @@ impl<'a> NewManifest<'a> {
         Ok(self.writer.add_file(file, INHERIT_SEQUENCE_NUMBER)?)
     }
 
-    /// Lists a file that was [read] from an earlier manifest, as kept or as removed.
+    /// Lists a file of an earlier manifest, as kept or as removed.
     pub(crate) fn carry(&mut self, entry: ManifestEntry, is_kept: bool) -> Result<()> {
         let ManifestEntry { data_file, snapshot_id, sequence_number, .. } = entry;
         let number = sequence_number.unwrap_or_default();
         // Early writers of v2 left it out, and the crate insists on one.
         let file_number = entry.file_sequence_number.or(Some(number));
         let added_by = snapshot_id.unwrap_or_default();
+        let data_file = updated(data_file, self.spec_id, &self.partition_type, None)?;
         Ok(match is_kept {
             true => self.writer.add_existing_file(data_file, added_by, number, file_number),
             false => self.writer.add_delete_file(data_file, number, file_number),
@@ -90,6 +89,11 @@ pub(crate) fn has_live_files(manifest: &ManifestFile) -> bool {
     manifest.has_added_files() || manifest.has_existing_files()
 }
 
+pub(crate) fn live_count(manifest: &ManifestFile) -> u64 {
+    let counts = [manifest.added_files_count, manifest.existing_files_count];
+    counts.into_iter().flatten().map(u64::from).sum()
+}
+
 pub(crate) async fn read_list(table: &Table, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
     let bytes = table.storage.read(snapshot.manifest_list()).await?;
     let list = ManifestList::parse_with_version(&bytes, table.metadata.format_version())?;
@@ -106,7 +110,12 @@ pub(crate) async fn read_live(
     let live =
         entries.filter(|entry| entry.is_alive() && is_wanted(&entry.data_file)).map(|entry| {
             let sequence_number = entry.sequence_number.unwrap_or_default();
-            LiveFile::new(&entry.data_file, manifest.partition_spec_id, sequence_number)
+            LiveFile {
+                sequence_number,
+                file_sequence_number: entry.file_sequence_number.unwrap_or(sequence_number),
+                added_by: entry.snapshot_id.unwrap_or_default(),
+                ..LiveFile::new(&entry.data_file, manifest.partition_spec_id)
+            }
         });
     Ok(live.collect())
 }
@@ -194,8 +203,7 @@ pub(crate) async fn write_list(
     manifests: Vec<ManifestFile>,
 ) -> Result<NewList> {
     let metadata = &table.metadata;
-    let folder = metadata.metadata_location()?;
-    let location = format!("{folder}/snap-{snapshot_id}-1-{}.avro", Uuid::now_v7());
+    let location = table.new_metadata_file(&format!("snap-{snapshot_id}-1-"), ".avro")?;
     let memory = FileIO::new_with_memory();
     let output = memory.new_output(&location)?.writer().await?;
     let (parent, sequence) = (parent.map(Snapshot::snapshot_id), metadata.next_sequence_number());

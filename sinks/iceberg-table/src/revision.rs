@@ -25,6 +25,8 @@ pub struct Revision {
     pub deletes: NewDeletes,
     /// Data files and delete files to remove.
     pub removed: Vec<Arc<LiveFile>>,
+    /// The locations of those of the draft's own files that it is not to add after all.
+    pub omitted: HashSet<Arc<str>>,
     /// The locations of manifests to join, although they may lose no file.
     pub joined: HashSet<String>,
     /// A tag to put on the parent.
@@ -43,6 +45,11 @@ impl Rewritten {
 }
 
 impl Revision {
+    /// Whether it adds this file of its draft.
+    pub(crate) fn adds(&self, file: &WrittenFile) -> bool {
+        !self.omitted.contains(file.location())
+    }
+
     /// Writes the manifests that add its delete files.
     pub(crate) async fn write_deletes(&self, table: &Table, id: i64) -> Result<Vec<ManifestFile>> {
         let mut by_spec = BTreeMap::<i32, Vec<_>>::new();
@@ -75,18 +82,20 @@ impl Revision {
                 carried.push(manifest.clone());
                 continue;
             }
-            let position = groups.iter().rposition(|group| group.has_room_for(manifest));
-            let position = position.unwrap_or_else(|| {
-                groups.push(Group::default());
-                groups.len() - 1
-            });
-            groups[position].manifests.push(manifest);
-            groups[position].lost.extend(lost);
+            let is_emptied = !lost.is_empty() && lost.len() == files.len();
+            let group = match groups.iter().rposition(|group| group.takes(manifest, is_emptied)) {
+                Some(position) => &mut groups[position],
+                None => groups.push_mut(Group::default()),
+            };
+            group.manifests.push(manifest);
+            group.lost.extend(lost);
+            group.emptied.extend(files.iter().filter(|_| is_emptied));
         }
-        for Group { manifests, lost } in groups {
-            let key = (manifests.iter().map(|old| old.manifest_path.clone()).collect(), lost);
+        for group in groups {
+            let paths = group.manifests.iter().map(|old| old.manifest_path.clone());
+            let key = (paths.collect(), group.lost.clone());
             if !rewritten.0.contains_key(&key) {
-                rewritten.0.insert(key.clone(), rewrite(table, id, &manifests, &removed).await?);
+                rewritten.0.insert(key.clone(), group.rewrite(table, id, &removed).await?);
             }
             carried.push(rewritten.0[&key].clone());
         }
@@ -100,29 +109,38 @@ impl Revision {
 struct Group<'a> {
     manifests: Vec<&'a ManifestFile>,
     lost: Vec<FileId>,
+    /// All their files, if they keep none. Then they need not be read again.
+    emptied: Vec<&'a Arc<LiveFile>>,
 }
 
 impl Group<'_> {
-    fn has_room_for(&self, more: &ManifestFile) -> bool {
+    fn takes(&self, more: &ManifestFile, is_emptied: bool) -> bool {
         let kind = |manifest: &ManifestFile| (manifest.content, manifest.partition_spec_id);
         let bytes: i64 = self.manifests.iter().map(|manifest| manifest.manifest_length).sum();
-        kind(self.manifests[0]) == kind(more) && bytes + more.manifest_length <= MAX_JOINED_BYTES
+        kind(self.manifests[0]) == kind(more)
+            && self.emptied.is_empty() != is_emptied
+            && bytes + more.manifest_length <= MAX_JOINED_BYTES
     }
-}
 
-async fn rewrite(
-    table: &Table,
-    snapshot_id: i64,
-    old: &[&ManifestFile],
-    removed: &HashSet<FileId>,
-) -> Result<ManifestFile> {
-    let mut new = NewManifest::new(table, snapshot_id, old[0].content, old[0].partition_spec_id)?;
-    for manifest in old {
-        for entry in manifests::read(table, manifest).await?.into_iter().filter(|e| e.is_alive()) {
-            let start = entry.data_file.content_offset().unwrap_or_default().unsigned_abs();
-            let is_kept = !removed.contains(&(entry.file_path().into(), start));
-            new.carry(entry, is_kept)?;
+    /// Removed files stay listed as such, since other writers find their conflicts by that.
+    async fn rewrite(
+        &self,
+        table: &Table,
+        id: i64,
+        removed: &HashSet<FileId>,
+    ) -> Result<ManifestFile> {
+        let first = self.manifests[0];
+        let mut new = NewManifest::new(table, id, first.content, first.partition_spec_id)?;
+        self.emptied.iter().try_for_each(|file| new.carry(file.bare_entry()?, false))?;
+        for manifest in self.manifests.iter().filter(|_| self.emptied.is_empty()) {
+            for entry in
+                manifests::read(table, manifest).await?.into_iter().filter(|e| e.is_alive())
+            {
+                let start = entry.data_file.content_offset().unwrap_or_default().unsigned_abs();
+                let is_kept = !removed.contains(&(entry.file_path().into(), start));
+                new.carry(entry, is_kept)?;
+            }
         }
+        new.finish().await
     }
-    new.finish().await
 }

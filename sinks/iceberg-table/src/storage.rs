@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -13,6 +14,24 @@ use crate::{Error, Result};
 /// Reads and writes the files of tables on the local file system.
 #[derive(Clone, Debug, Default)]
 pub struct Storage(());
+
+/// A file that was found in a folder.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// Where it is.
+    pub location: String,
+    /// Its size.
+    pub bytes: u64,
+    /// When it was last written.
+    pub modified: SystemTime,
+}
+
+impl Listed {
+    /// Whether it has not been written to for so long.
+    pub fn is_older_than(&self, age: Duration) -> bool {
+        self.modified.elapsed().is_ok_and(|own| own >= age)
+    }
+}
 
 impl Storage {
     /// Fails if files at `location` cannot be reached with this storage.
@@ -65,6 +84,57 @@ impl Storage {
         }
     }
 
+    /// Removes a file, and returns whether it was there. Blocks.
+    pub fn delete(&self, location: &str) -> Result<bool> {
+        let path = local_path(location)?;
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).map_err(|error| failed("delete", &path, &error)),
+        }
+    }
+
+    /// Describes a file, if it exists. Blocks.
+    pub fn find(&self, location: &str) -> Result<Option<Listed>> {
+        let path = local_path(location)?;
+        let found = fs::symlink_metadata(&path).and_then(|file| {
+            Ok(Listed {
+                location: location.to_owned(),
+                bytes: file.len(),
+                modified: file.modified()?,
+            })
+        });
+        match found {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            found => found.map(Some).map_err(|error| failed("read", &path, &error)),
+        }
+    }
+
+    /// Visits the files at any depth of a folder whose names pass a test. Blocks.
+    pub(crate) fn list(
+        &self,
+        folder: &str,
+        is_wanted: &dyn Fn(&str) -> bool,
+        visit: &mut dyn FnMut(Listed),
+    ) -> Result<()> {
+        let path = local_path(folder)?;
+        let entries = match fs::read_dir(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            entries => entries.map_err(|error| failed("list", &path, &error))?,
+        };
+        for entry in entries {
+            let entry = entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?)));
+            let (name, kind) = entry.map_err(|error| failed("list", &path, &error))?;
+            let Some(name) = name.to_str() else { continue };
+            let location = || format!("{}/{name}", folder.trim_end_matches('/'));
+            if kind.is_dir() {
+                self.list(&location(), is_wanted, visit)?;
+            } else if kind.is_file() && is_wanted(name) {
+                self.find(&location())?.into_iter().for_each(&mut *visit);
+            }
+        }
+        Ok(())
+    }
+
     /// Opens a file to read parts of it. Blocks.
     pub(crate) fn open(&self, location: &str) -> Result<File> {
         let path = local_path(location)?;
@@ -96,7 +166,8 @@ impl NewFile {
             self.flush()?;
             self.writer()?.get_ref().sync_all()?;
             sync_parent(&self.path)?;
-            self.writer()?.get_ref().metadata()
+            // By its name, since a file that has rested for long may have been taken for an orphan.
+            fs::metadata(&self.path)
         };
         let size = sync().map_err(|error| failed("write", &self.path, &error))?.len();
         self.is_finished = true;

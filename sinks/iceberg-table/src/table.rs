@@ -6,6 +6,7 @@ use iceberg::TableIdent;
 use iceberg::spec::{
     DataFile, ManifestContentType, PartitionSpecRef, SchemaRef, SnapshotRef, TableMetadata,
 };
+use uuid::Uuid;
 
 use crate::{Error, LiveFile, Result, Storage, manifests};
 
@@ -26,6 +27,12 @@ impl Table {
         self.metadata.properties().get(key).map(String::as_str)
     }
 
+    /// The location of a new file in its metadata folder.
+    pub fn new_metadata_file(&self, start: &str, ending: &str) -> Result<String> {
+        let name = new_name(self.metadata.uuid());
+        Ok(format!("{}/{start}{name}{ending}", self.metadata.metadata_location()?))
+    }
+
     /// The snapshot that a commit to `branch` follows. A new branch starts from `main`.
     pub fn head(&self, branch: &str) -> Option<&SnapshotRef> {
         self.metadata.snapshot_for_ref(branch).or(self.metadata.current_snapshot())
@@ -41,7 +48,10 @@ impl Table {
             }
             oldest = Some(snapshot);
         }
-        oldest?.parent_snapshot_id().and(self.property(property))
+        // Some engines take a snapshot's parent out of it when that expires.
+        let has_lost_ancestors =
+            |s: &&SnapshotRef| s.parent_snapshot_id().is_some() || s.sequence_number() != 1;
+        oldest.filter(has_lost_ancestors).and(self.property(property))
     }
 
     /// Those data files of a branch whose manifest entries pass a test.
@@ -87,4 +97,15 @@ impl Table {
         // The limit ends the walk should damaged metadata hold a cycle.
         std::iter::successors(self.head(branch), parent).take(self.metadata.snapshots().len())
     }
+}
+
+/// What the names of all files have that we write for a table. Tables can share a folder, as when
+/// one is renamed and another takes its name, so it tells this table's files from all others.
+pub(crate) fn mark(table: Uuid) -> String {
+    format!("-frazil-{:012x}", table.as_u128() & 0xffff_ffff_ffff)
+}
+
+/// The stem of a name that has never been used.
+pub(crate) fn new_name(table: Uuid) -> String {
+    format!("{}{}", Uuid::now_v7(), mark(table))
 }

@@ -5,9 +5,11 @@ use std::ops::Range;
 
 use frazil_api::{Error, Offsets, Partition, Result, TopicIds};
 use frazil_iceberg_table::{Stamp, Table};
-use iceberg::spec::{MAIN_BRANCH, SnapshotRef};
+use iceberg::spec::{MAIN_BRANCH, Operation, SnapshotRef, Summary};
 use serde::{Deserialize, Serialize};
 
+/// With the connector's name, this is the summary key.
+pub(crate) const OFFSETS: &str = "frazil.offsets.";
 const VERSION: u32 = 1;
 
 /// By partition number.
@@ -73,7 +75,7 @@ pub(crate) struct Place {
 
 impl Place {
     pub(crate) fn new(connector: &str, branch: &str) -> Self {
-        let summary_key = format!("frazil.offsets.{connector}");
+        let summary_key = format!("{OFFSETS}{connector}");
         let property_key = property_key(&summary_key, branch);
         Self { branch: branch.to_owned(), summary_key, property_key }
     }
@@ -96,10 +98,31 @@ impl Place {
         property.map(|property| without_summary(property, oldest, was_dropped)).transpose()
     }
 
-    /// The connector's last snapshot in the branch, unless that has expired.
-    pub(crate) fn last_snapshot<'a>(&'a self, table: &'a Table) -> Option<&'a SnapshotRef> {
-        let mut ancestry = table.ancestry(&self.branch);
-        ancestry.find(|s| s.summary().additional_properties.contains_key(&self.summary_key))
+    /// The connector's snapshots in the branch, the newest first. Rewrites only repeat its offsets.
+    pub(crate) fn snapshots<'a>(
+        &'a self,
+        table: &'a Table,
+    ) -> impl Iterator<Item = &'a SnapshotRef> {
+        table.ancestry(&self.branch).filter(|snapshot| {
+            let Summary { operation, additional_properties } = snapshot.summary();
+            *operation != Operation::Replace
+                && additional_properties.contains_key(&self.summary_key)
+        })
+    }
+
+    /// The partitions that its last so many snapshots have moved. If there are no more, that is all.
+    pub(crate) fn lately_moved(&self, table: &Table, snapshots: usize) -> Result<Vec<Partition>> {
+        let then = self.snapshots(table).nth(snapshots);
+        let then = then.map(|then| {
+            Checkpoint::parse(&then.summary().additional_properties[&self.summary_key])
+        });
+        let (then, now) =
+            (then.transpose()?.unwrap_or_default(), self.read(table)?.unwrap_or_default());
+        let all = now.topics.iter().flat_map(|(name, topic)| {
+            topic.next.keys().map(|&index| Partition::new(name.as_str(), index))
+        });
+        let (moved, still): (Vec<_>, Vec<_>) = all.partition(|p| now.next(p) != then.next(p));
+        Ok(if moved.is_empty() { still } else { moved })
     }
 
     /// The summary entries and table properties that store `checkpoint` in the snapshot `stamp`.

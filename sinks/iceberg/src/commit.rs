@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use frazil_api::{Error, Partition, Result, TopicIds, async_trait};
+use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{self as table, Draft, Stamp, Table};
 use iceberg::TableIdent;
 use parking_lot::Mutex;
@@ -80,6 +81,9 @@ pub(crate) trait Author: Send {
     ///
     /// `table` is the very metadata whose UUID and branch head the attempt asserts.
     async fn prepare(&mut self, table: &Table, draft: &mut Draft) -> Result<Option<Notes>>;
+
+    /// Hears that so many attempts in a row have lost a race.
+    fn note_conflicts(&self, _in_a_row: u32) {}
 }
 
 /// Commits a draft, and prepares it anew after each conflict.
@@ -89,17 +93,26 @@ pub(crate) async fn land(
     author: &mut dyn Author,
 ) -> Result<Table> {
     for attempt in 0..MAX_ATTEMPTS {
+        back_off(attempt).await;
+        let _turn = target.committing.lock().await;
         let table = target.load_existing().await?;
         if draft.has_landed_in(&table) {
             return Ok(table);
         }
-        check_columns(draft, &table)?;
+        check_columns(draft.files(), &table)?;
         let Some(notes) = author.prepare(&table, draft).await? else { return Ok(table) };
         let (Notes { checkpoint, mut summary, mut properties }, stamp) =
             (notes, Stamp::next(&table));
         if let Some([of_summary, of_table]) = checkpoint.map(|c| target.place.entries(c, stamp)) {
             summary.extend(of_summary);
             properties.extend(of_table);
+        }
+        // The last quarter is for a request that lands late.
+        if draft.age() > target.shared.config.maintenance.orphan_min_age / 4 * 3 {
+            return Err(Error::reread(
+                "its new files have waited too long, and could be taken for orphans; see \
+                 iceberg.maintenance.orphan-min-age-ms",
+            ));
         }
         match draft.attempt(&*target.shared.catalog, &table, stamp, summary, properties).await {
             Ok(table) => {
@@ -108,13 +121,21 @@ pub(crate) async fn land(
             }
             Err(error) if error.kind == table::ErrorKind::Conflict => {
                 tracing::debug!(table = %target.config.name, "{error}");
-                let pause_ms = rand::random_range(0..10 << attempt.min(6));
-                tokio::time::sleep(Duration::from_millis(pause_ms)).await;
+                target.shared.reports.count_conflict(&target.config);
+                author.note_conflicts(attempt + 1);
             }
             Err(error) => return Err(target.remedy(error)),
         }
     }
     Err(Error::retry(format!("the catalog reported {MAX_ATTEMPTS} commit conflicts in a row")))
+}
+
+/// Pauses after so many conflicts, for a random time that doubles with each.
+pub(crate) async fn back_off(conflicts: u32) {
+    if conflicts > 0 {
+        let pause_ms = rand::random_range(0..5 << conflicts.min(7));
+        tokio::time::sleep(Duration::from_millis(pause_ms)).await;
+    }
 }
 
 /// Commits a snapshot without files, with the checkpoint that `decide` makes, unless it makes none.
@@ -135,10 +156,10 @@ impl<F: Fn(&Table) -> Result<Option<Checkpoint>> + Send> Author for Deciding<F> 
 }
 
 /// Files stay valid through most schema changes. After the others they must be written again.
-fn check_columns(draft: &Draft, table: &Table) -> Result<()> {
+pub(crate) fn check_columns(files: &[WrittenFile], table: &Table) -> Result<()> {
     let now = table.metadata.current_schema();
     let mut checked = BTreeSet::from([now.schema_id()]);
-    let schemas = draft.files().iter().map(|file| file.layout().schema());
+    let schemas = files.iter().map(|file| file.layout().schema());
     let mut earlier = schemas.filter(|then| checked.insert(then.schema_id()));
     match earlier.find_map(|then| missed_column(then, now)) {
         Some(name) => {

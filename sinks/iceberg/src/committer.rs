@@ -1,6 +1,7 @@
 //! One table's side of a session: the offsets that it had, and the files that it is to get.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_WAITING_FILES: usize = 1000;
 
 pub(crate) struct Committer {
-    pub target: Target,
+    pub target: Arc<Target>,
     /// What the writers have seen of its rows, and must agree on.
     pub traffic: Mutex<Traffic>,
     pub gaps: Gaps,
@@ -87,13 +88,17 @@ impl Author for Round<'_> {
         };
         Ok(Some(Notes { checkpoint: Some(checkpoint), ..notes }))
     }
+
+    fn note_conflicts(&self, in_a_row: u32) {
+        self.committer.target.shared.pacing.note_conflicts(in_a_row);
+    }
 }
 
 impl Committer {
     /// Without a checkpoint, the table must be [admitted](Self::admit) before it gets rows.
     pub(crate) fn new(target: Target, claimed: Option<Checkpoint>) -> Self {
         Self {
-            target,
+            target: target.into(),
             traffic: Mutex::default(),
             gaps: Gaps::default(),
             recent: Recent::default(),
@@ -197,7 +202,10 @@ impl Committer {
             false => self.commit_backlog(hold, read).await,
         };
         let mut backlog = self.backlog.lock();
-        if matches!(&*backlog, Backlog::Files(files, _) if files.len() > MAX_WAITING_FILES)
+        let room = self.target.shared.context.memory().limit() / 8;
+        if let Backlog::Files(files, changes) = &*backlog
+            && (files.len() > MAX_WAITING_FILES
+                || changes.as_ref().is_some_and(|c| c.bytes() > room))
             && self.has_rivals()
         {
             *backlog = Backlog::SetAside(None);
@@ -235,8 +243,8 @@ impl Committer {
     }
 
     async fn land(&self, hold: &Hold, pending: &mut Pending, start: &Offsets) -> Result<()> {
-        let (Pending { draft, upserts, ends }, target, began) =
-            (pending, &self.target, Instant::now());
+        let Pending { draft, upserts, ends } = pending;
+        let (target, began) = (&*self.target, Instant::now());
         let mut round = Round { committer: self, hold, read: start..ends, upserts };
         let table = land(target, draft, &mut round).await?;
         round.advance(&mut self.expected.lock());

@@ -9,6 +9,9 @@ use crate::config::TableConfig;
 use crate::schema::{self, Rules};
 use crate::upsert::{KAFKA_KEY, is_ordinal, kafka_key_property};
 
+/// The table property that names the connector which created it.
+pub(crate) const CREATED_BY: &str = "frazil.created-by";
+
 /// The table, and the key of the property with its first writer's trace.
 pub(crate) fn define(
     shared: &Shared,
@@ -39,7 +42,7 @@ pub(crate) fn define(
     let sort_order = sort_order.map_err(|why| format!("sort-by: {why}"))?;
 
     let connector = shared.context.connector();
-    properties.insert("frazil.created-by".into(), connector.into());
+    properties.insert(CREATED_BY.into(), connector.into());
     properties.extend(trace.clone());
     properties
         .extend(is_partitioned.then(|| applied::property(PARTITION_BY, connector, partition_by)));

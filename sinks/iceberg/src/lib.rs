@@ -15,6 +15,7 @@ mod dead_letters;
 mod definition;
 mod ledger;
 mod outline;
+mod pacing;
 mod report;
 mod schema;
 mod session;
@@ -24,6 +25,7 @@ mod tables;
 mod target;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod upsert;
 mod write;
 
@@ -31,15 +33,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{
-    Claim, Context, Key, Offsets, Plugin, Refused, Result, Settings, Sink, SinkPlugin, SinkSession,
-    TopicIds, async_trait,
+    Claim, Context, Key, Maintenance, Offsets, Plugin, Refused, Result, Settings, Sink, SinkPlugin,
+    SinkSession, TopicIds, async_trait,
 };
 use frazil_iceberg_table::Catalog;
 use frazil_iceberg_table::data::Spilling;
 use futures::{FutureExt, StreamExt, stream};
 
 use crate::config::SinkConfig;
+use crate::pacing::Pacing;
 use crate::report::Reports;
+use crate::upkeep::Upkeep;
 
 /// The most tables that are loaded or committed at a time.
 const TABLES_AT_ONCE: usize = 16;
@@ -73,6 +77,8 @@ struct Shared {
     spilling: Option<Spilling>,
     context: Context,
     reports: Reports,
+    pacing: Pacing,
+    upkeep: Upkeep,
 }
 
 struct IcebergSink(Arc<Shared>);
@@ -84,15 +90,25 @@ impl IcebergSink {
         spilling: Option<Spilling>,
         context: &Context,
     ) -> Self {
-        let (context, reports) = (context.clone(), Reports::default());
-        Self(Arc::new(Shared { config, catalog, spilling, context, reports }))
+        let (context, (reports, pacing, upkeep)) = (context.clone(), Default::default());
+        Self(Arc::new(Shared { config, catalog, spilling, context, reports, pacing, upkeep }))
+    }
+}
+
+impl Drop for IcebergSink {
+    fn drop(&mut self) {
+        self.0.upkeep.stop();
     }
 }
 
 #[async_trait]
 impl Sink for IcebergSink {
     fn commit_interval(&self) -> Duration {
-        self.0.config.commit_interval
+        self.0.pacing.next_interval(self.0.config.commit_interval)
+    }
+
+    fn commit_bytes(&self) -> Option<u64> {
+        self.0.config.commit_bytes
     }
 
     fn min_writers(&self) -> usize {
@@ -117,6 +133,10 @@ impl Sink for IcebergSink {
 
     async fn describe(&self) -> Vec<serde_json::Value> {
         report::describe(&self.0).await
+    }
+
+    async fn maintain(&self, request: &Maintenance) -> Result<Option<Vec<serde_json::Value>>> {
+        Ok(upkeep::on_request(&self.0, request).await)
     }
 
     async fn alter_offsets(&self, starts: &Offsets, topic_ids: &TopicIds) -> Result<()> {

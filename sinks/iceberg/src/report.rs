@@ -1,13 +1,14 @@
 //! What the `tables` route says: each table as this worker last saw it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use frazil_api::Error;
-use frazil_iceberg_table::Table;
 use frazil_iceberg_table::data::BufferCounts;
+use frazil_iceberg_table::upkeep::Health;
+use frazil_iceberg_table::{Inventory, Table};
 use iceberg::spec::{PartitionSpecRef, SchemaRef, SortOrderRef};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -16,11 +17,10 @@ use uuid::Uuid;
 
 use crate::checkpoint::{Marks, Place};
 use crate::config::TableConfig;
-use crate::ledger::Ledger;
-use crate::target::Target;
-use crate::{Shared, claim, side_by_side};
+use crate::upkeep::Run;
+use crate::{Shared, side_by_side};
 
-/// How long the route waits for tables that this worker has not looked at yet.
+/// How long the route waits for tables that have changed since it last looked at them.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// By table name and branch. They outlive sessions, and so a failure or a pause.
@@ -47,6 +47,13 @@ struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     changes: Option<ChangeCounts>,
     key_index: Option<KeyIndex>,
+    health: Option<Health>,
+    last_upkeep: Option<Run>,
+    conflicts: u64,
+    commit_interval_ms: u64,
+    /// When the table had last changed as this worker last saw it, and as `health` has it.
+    #[serde(skip)]
+    updated_ms: (i64, i64),
     /// Whether a commit has met a partial row that nothing could complete.
     #[serde(skip)]
     has_had_orphan: bool,
@@ -114,23 +121,33 @@ struct LastError {
 }
 
 pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
-    let ledger = Ledger::load(&**shared.context.state()).await.unwrap_or_default();
-    let mut unseen = claim::targets(shared, &ledger, &BTreeSet::new());
-    let dead_letters = shared.config.dead_letter_table.iter();
-    unseen.extend(dead_letters.map(|name| Target::of_dead_letters(shared, name)));
-    unseen.retain(|target| shared.reports.update(&target.config, |report| report.uuid.is_none()));
-    let loads =
-        unseen.iter().map(async |target| target.load().await.map_err(|e| target.blame(e)).is_ok());
-    let _ = tokio::time::timeout(LOAD_TIMEOUT, side_by_side(loads.collect())).await;
+    let mut targets = shared.upkeep.targets(shared).await;
+    targets.retain(|target| {
+        let is_known = |report: &mut Report| {
+            report.uuid.is_some() && report.updated_ms.0 == report.updated_ms.1
+        };
+        !shared.reports.update(&target.config, is_known)
+    });
+    let looks = targets.iter().map(async |target| {
+        let Some(table) = target.load().await.map_err(|error| target.blame(error)).ok()? else {
+            return None;
+        };
+        shared.reports.note_health(&target.config, &table, &target.inventory(&table).await.ok()?);
+        target.release_inventory();
+        Some(())
+    });
+    let _ = tokio::time::timeout(LOAD_TIMEOUT, side_by_side(looks.collect())).await;
 
+    let commit_interval_ms =
+        shared.pacing.stretched(shared.config.commit_interval).as_millis() as u64;
     let reports: Vec<Report> = shared.reports.all.lock().values().cloned().collect();
-    reports.iter().map(|report| json!(report)).collect()
+    reports.into_iter().map(|report| json!(Report { commit_interval_ms, ..report })).collect()
 }
 
 impl Reports {
     pub(crate) fn note_table(&self, config: &TableConfig, place: &Place, table: &Table) {
         let offsets = place.read(table).ok().flatten().map(|stored| stored.offsets());
-        let last_commit = place.last_snapshot(table).map(|snapshot| {
+        let last_commit = place.snapshots(table).next().map(|snapshot| {
             let summary = &snapshot.summary().additional_properties;
             let count = |key| summary.get(key).and_then(|count| count.parse().ok()).unwrap_or(0);
             LastCommit {
@@ -146,6 +163,7 @@ impl Reports {
         let metadata = &table.metadata;
         self.update(config, |report| {
             report.uuid = Some(metadata.uuid());
+            report.updated_ms.0 = metadata.last_updated_ms();
             report.schema = Some(metadata.current_schema().clone());
             report.spec = Some(metadata.default_partition_spec().clone());
             report.sort_order = Some(metadata.default_sort_order().clone());
@@ -153,6 +171,24 @@ impl Reports {
             report.last_commit = last_commit.map(|last| LastCommit { duration_ms, ..last });
             report.offsets = offsets.unwrap_or_default();
         });
+    }
+
+    pub(crate) fn note_health(&self, config: &TableConfig, table: &Table, inventory: &Inventory) {
+        let health = Some(Health::of(table, inventory));
+        self.update(config, |report| {
+            (report.health, report.updated_ms.1) = (health, table.metadata.last_updated_ms());
+        });
+    }
+
+    pub(crate) fn note_upkeep(&self, config: &TableConfig, mut run: Run) {
+        self.update(config, |report| {
+            run.orphans = run.orphans.or(report.last_upkeep.take().and_then(|last| last.orphans));
+            report.last_upkeep = Some(run);
+        });
+    }
+
+    pub(crate) fn count_conflict(&self, config: &TableConfig) {
+        self.update(config, |report| report.conflicts += 1);
     }
 
     pub(crate) fn note_error(&self, config: &TableConfig, error: &Error) {
@@ -234,6 +270,6 @@ fn key(config: &TableConfig) -> (String, String) {
     (config.name.to_string(), config.branch.clone())
 }
 
-fn text(time: DateTime<Utc>) -> String {
+pub(crate) fn text(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

@@ -38,8 +38,10 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(tables: Tables, ledger: Ledger, has_retired: bool) -> Self {
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
+        let tables = Arc::new(tables);
+        tables.shared.upkeep.follow(&tables);
         Self {
-            tables: tables.into(),
+            tables,
             ordered_starts,
             ledger: ledger.into(),
             has_retired,
@@ -55,7 +57,7 @@ impl Session {
     /// Every table is known before any gets this round's rows, so that a restart finds them all.
     async fn record_tables(&self, committers: &[Arc<Committer>]) -> Result<()> {
         let mut ledger = self.ledger.lock().await;
-        let tables = known_tables(committers.iter().map(|committer| &committer.target));
+        let tables = known_tables(committers.iter().map(|committer| &*committer.target));
         if tables != ledger.tables {
             let mut updated = ledger.clone();
             updated.tables = tables;
@@ -132,6 +134,7 @@ impl SinkSession for Session {
 
         let commits = due.iter().map(|committer| committer.commit(hold, read.clone()));
         let outcomes = side_by_side(commits.collect()).await;
+        self.tables.shared.pacing.end_round();
         let errors: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
         // If all fail, the catalog is away. A lone table proves nothing if records may name others.
         let is_lone = due.len() == 1 && self.routing().is_open();

@@ -32,6 +32,8 @@ pub(crate) struct Target {
     seen: Mutex<Seen>,
     /// Tasks take turns at changing the table, so that one change serves them all.
     changing: tokio::sync::Mutex<()>,
+    /// Ingestion and upkeep take turns at committing, so that neither makes the other lose a race.
+    pub committing: tokio::sync::Mutex<()>,
     /// The files of the branch when they were last needed.
     inventory: Mutex<(Inventory, Option<Charge>)>,
 }
@@ -64,6 +66,7 @@ impl Target {
             auto_create: shared.config.auto_create,
             seen: Mutex::new(Seen { uuid, ..Seen::default() }),
             changing: tokio::sync::Mutex::default(),
+            committing: tokio::sync::Mutex::default(),
             inventory: Mutex::default(),
             config,
         }
@@ -89,13 +92,27 @@ impl Target {
         self.seen.lock().key.clone().transpose().map_err(|why| self.unusable(why))
     }
 
-    /// The files of the branch in this version of the table.
+    /// The files of the branch in this version of the table: all of them if it has keys, and
+    /// otherwise as many as fit into an eighth of the memory budget.
     pub(crate) async fn inventory(&self, table: &Table) -> Result<Inventory> {
-        let earlier = self.inventory.lock().0.clone();
-        let now = earlier.at_head(table, &self.config.branch).await.map_err(|e| self.remedy(e))?;
-        let charge = self.shared.context.memory().charge(now.memory_size());
+        let (earlier, memory) = (self.inventory.lock().0.clone(), self.shared.context.memory());
+        let room = if self.config.keyed.is_some() { usize::MAX } else { memory.limit() / 8 };
+        let now = earlier.at_head(table, &self.config.branch, room).await;
+        let now = now.map_err(|error| self.remedy(error))?;
+        let charge = memory.charge(now.memory_size());
         *self.inventory.lock() = (now.clone(), Some(charge));
         Ok(now)
+    }
+
+    /// Frees an inventory that only upkeep has needed, unless it is small.
+    pub(crate) fn release_inventory(&self) {
+        let (mut kept, small) = (self.inventory.lock(), self.shared.context.memory().limit() / 64);
+        let is_short = self.shared.context.memory().is_exceeded();
+        if self.config.keyed.is_none()
+            && (is_short || kept.0.is_partial() || kept.0.memory_size() > small)
+        {
+            *kept = Default::default();
+        }
     }
 
     pub(crate) fn seen_at(&self) -> Option<Instant> {
@@ -226,17 +243,34 @@ impl Target {
         let offered = writer.metadata().get(KAFKA_KEY).filter(|_| key.is_none());
         Ok(match schema::fit(outline, writer, self.rules)? {
             Fit::Ready(_) if let Some(names) = offered => {
-                let names: Vec<String> = names.split(',').map(Into::into).collect();
-                let config = TableConfig { id_columns: names.clone(), ..self.config.clone() };
-                TableKey::of(outline, &config, self.rules).map_err(|why| self.unusable(why))?;
-                let (mut change, (key, value)) =
-                    (outline.change(Subject::Properties), kafka_key_property(names));
-                change.set_property(key, value);
-                Fit::First(change)
+                Fit::First(self.key_change(outline, names.split(',').map(Into::into).collect())?)
             }
             ready @ Fit::Ready(_) => self.option_change(outline)?.map_or(ready, Fit::First),
             change => change,
         })
+    }
+
+    /// Makes the Kafka key that of a table which has none, provided that it has these columns.
+    pub(crate) async fn adopt_kafka_key(&self, names: Vec<String>) -> Result<()> {
+        let _turn = self.changing.lock().await;
+        let outline = Outline::of(&self.load_existing().await?.metadata);
+        let has_columns = names.iter().all(|name| outline.column_id(name, self.rules).is_ok());
+        if has_columns
+            && self.key()?.is_none()
+            && !self.apply(self.key_change(&outline, names)?).await?
+        {
+            return Err(Error::retry("another writer has just changed it"));
+        }
+        Ok(())
+    }
+
+    fn key_change(&self, outline: &Outline, names: Vec<String>) -> Result<Change> {
+        let config = TableConfig { id_columns: names.clone(), ..self.config.clone() };
+        TableKey::of(outline, &config, self.rules).map_err(|why| self.unusable(why))?;
+        let (mut change, (key, value)) =
+            (outline.change(Subject::Properties), kafka_key_property(names));
+        change.set_property(key, value);
+        Ok(change)
     }
 
     fn option_change(&self, outline: &Outline) -> Result<Option<Change>> {

@@ -55,6 +55,8 @@ pub struct SqlCatalog {
     path: PathBuf,
     connection: Arc<Mutex<Option<Connection>>>,
     storage: Storage,
+    /// The metadata file that was last read or written. Such files never change.
+    last: Mutex<Option<(String, Arc<TableMetadata>)>>,
 }
 
 impl SqlCatalog {
@@ -63,7 +65,8 @@ impl SqlCatalog {
         let storage = Storage::default();
         storage.check(warehouse)?;
         let warehouse = warehouse.trim_end_matches('/').to_owned();
-        Ok(Self { name: name.to_owned(), warehouse, path, connection: Arc::default(), storage })
+        let (connection, last) = Default::default();
+        Ok(Self { name: name.to_owned(), warehouse, path, connection, storage, last })
     }
 
     /// Runs `work` with the three values that identify a table.
@@ -86,15 +89,18 @@ impl SqlCatalog {
         .await
     }
 
-    async fn current(&self, name: &TableIdent) -> Result<Option<(String, TableMetadata)>> {
+    async fn current(&self, name: &TableIdent) -> Result<Option<(String, Arc<TableMetadata>)>> {
         let found =
             self.query(name, |db, key| db.query_row(FIND, key, |row| row.get(0)).optional());
         let Some(location): Option<String> = found.await? else { return Ok(None) };
+        if let Some(last) = self.last.lock().clone().filter(|(last, _)| *last == location) {
+            return Ok(Some(last));
+        }
         // The `iceberg` crate knows how metadata may be compressed, but only through its own I/O.
         let memory = FileIO::new_with_memory();
         memory.new_output(&location)?.write(self.storage.read(&location).await?).await?;
         let metadata = TableMetadata::read_from(&memory, &location).await?;
-        Ok(Some((location, metadata)))
+        Ok(Some(self.last.lock().insert((location, metadata.into())).clone()))
     }
 
     async fn write(&self, metadata: &TableMetadata, previous: Option<&str>) -> Result<String> {
@@ -125,11 +131,13 @@ impl SqlCatalog {
             self.storage.discard(location);
             return Err(Error::conflict("another writer changed the catalog first"));
         }
+        let metadata = Arc::new(metadata);
+        *self.last.lock() = Some((location.to_owned(), metadata.clone()));
         Ok(self.table(name, metadata))
     }
 
-    fn table(&self, name: &TableIdent, metadata: TableMetadata) -> Table {
-        Table { name: name.clone(), metadata: metadata.into(), storage: self.storage.clone() }
+    fn table(&self, name: &TableIdent, metadata: Arc<TableMetadata>) -> Table {
+        Table { name: name.clone(), metadata, storage: self.storage.clone() }
     }
 }
 
@@ -175,7 +183,7 @@ impl Catalog for SqlCatalog {
         let (previous, metadata) =
             self.current(name).await?.ok_or_else(|| Error::conflict("the table is gone"))?;
         requirements.iter().try_for_each(|requirement| requirement.check(Some(&metadata)))?;
-        let mut builder = metadata.into_builder(Some(previous.clone()));
+        let mut builder = Arc::unwrap_or_clone(metadata).into_builder(Some(previous.clone()));
         for update in updates {
             // No requirement covers sequence numbers, so a commit to another branch shows here.
             let is_snapshot = matches!(update, TableUpdate::AddSnapshot { .. });

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -32,6 +33,7 @@ pub struct WrittenFile {
     bytes: u64,
     pub(crate) metrics: Metrics,
     pub(crate) layout: Arc<Layout>,
+    pub(crate) finished_at: SystemTime,
     tags: Vec<u32>,
     is_kept: bool,
 }
@@ -40,6 +42,11 @@ impl WrittenFile {
     /// How it was written.
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// Where it is.
+    pub fn location(&self) -> &str {
+        &self.location
     }
 
     /// The number of its rows.
@@ -68,6 +75,8 @@ impl WrittenFile {
             rows: self.rows,
             bytes: self.bytes,
             sequence_number: 0,
+            file_sequence_number: 0,
+            added_by: 0,
             first_row_id: None,
             sort_order_id: self.layout.sort_order_id().and_then(|id| id.try_into().ok()),
         }
@@ -182,6 +191,7 @@ impl OpenFile {
     }
 
     pub(super) fn close(mut self) -> Result<WrittenFile> {
+        let finished_at = SystemTime::now();
         let footer = self.writer.finish().map_err(|error| failed(&self.location, error))?;
         fail_point!("data-file.before-sync", |_| Err(Error::unavailable("storage lost an upload")));
         let size = self.writer.inner_mut().finish()?;
@@ -194,6 +204,7 @@ impl OpenFile {
             location: self.location,
             partition: self.partition,
             layout: self.layout,
+            finished_at,
             tags: self.tags,
             is_kept: false,
         })

@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::partition::Partitioner;
 use super::sort::Sorter;
 use super::{PartitionKeys, WriteProperties, file};
+use crate::table::new_name;
 use crate::{Error, Result, Storage, Table};
 
 /// How new files of a table are written.
@@ -25,6 +26,7 @@ pub struct Layout {
     schema: SchemaRef,
     spec: Arc<PartitionSpec>,
     arrow_schema: ArrowSchemaRef,
+    table: Uuid,
     storage: Storage,
     data_folder: String,
     pub(super) parquet_schema: SchemaDescriptor,
@@ -39,6 +41,17 @@ impl Layout {
     /// The table's current layout. `overrides` take the place of its properties.
     pub fn new(table: &Table, overrides: &HashMap<String, String>) -> Result<Self> {
         let metadata = &table.metadata;
+        Self::with(table, overrides, metadata.current_schema(), metadata.default_partition_spec())
+    }
+
+    /// The table's layout, but for another schema and spec.
+    pub(crate) fn with(
+        table: &Table,
+        overrides: &HashMap<String, String>,
+        schema: &SchemaRef,
+        spec: &Arc<PartitionSpec>,
+    ) -> Result<Self> {
+        let metadata = &table.metadata;
         let mut properties = metadata.properties().clone();
         properties.extend(overrides.clone());
         if properties.contains_key("encryption.key-id") {
@@ -48,7 +61,6 @@ impl Layout {
         let data_folder = properties.get("write.data.path").unwrap_or(&default_folder);
         table.storage.check(data_folder)?;
 
-        let (schema, spec) = (metadata.current_schema(), metadata.default_partition_spec());
         check_partitioning(spec, schema)?;
         let fields = arrow_fields(schema.as_struct().fields())?;
         let arrow_schema = Arc::new(arrow_schema::Schema::new(fields));
@@ -61,6 +73,7 @@ impl Layout {
             properties: WriteProperties::parse(&properties)?,
             schema: schema.clone(),
             spec: spec.clone(),
+            table: metadata.uuid(),
             storage: table.storage.clone(),
             data_folder: data_folder.trim_end_matches('/').to_owned(),
             arrow_schema,
@@ -133,12 +146,12 @@ impl Layout {
 
     /// The location of a new file that belongs to no one partition.
     pub(crate) fn new_shared_location(&self, ending: &str) -> String {
-        format!("{}/{}{ending}", self.data_folder, Uuid::now_v7())
+        format!("{}/{}{ending}", self.data_folder, new_name(self.table))
     }
 
     /// A location that has never been used.
     pub(super) fn new_location(&self, partition_folder: &str) -> String {
-        format!("{}/{partition_folder}{}.parquet", self.data_folder, Uuid::now_v7())
+        format!("{}/{partition_folder}{}.parquet", self.data_folder, new_name(self.table))
     }
 }
 

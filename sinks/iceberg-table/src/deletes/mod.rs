@@ -8,5 +8,5 @@ mod write;
 
 pub use roaring::RoaringBitmap as Positions;
 
-pub use self::read::DeleteReader;
+pub use self::read::deleted;
 pub use self::write::NewDeletes;

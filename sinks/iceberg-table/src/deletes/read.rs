@@ -10,9 +10,39 @@ use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
 use super::{Positions, vector};
 use crate::{Error, LiveFile, Result, Role, RowKey, Scan, Table, read};
 
+/// About what a key of an equality delete takes in a hash map that is growing.
+const BYTES_PER_KEY: u64 = 80;
+
+/// The positions of the deleted rows of each of these files. Keep those of a partition together.
+///
+/// Equality deletes that would take more than `max_bytes` are applied in several passes.
+pub fn deleted(table: &Table, scans: &[&Scan], max_bytes: usize) -> Result<Vec<Positions>> {
+    let keys = |scans: &[&Scan]| {
+        let shared = scans[0].of_partition.iter().chain(&*scans[0].global);
+        shared
+            .filter(|file| matches!(file.role, Role::Equality(_)))
+            .map(|file| file.rows)
+            .sum::<u64>()
+    };
+    let partitions = scans.chunk_by(|a, b| Arc::ptr_eq(&a.of_partition, &b.of_partition));
+    let most = partitions.map(keys).max().unwrap_or_default();
+    let parts = (most.saturating_mul(BYTES_PER_KEY)).div_ceil(max_bytes.max(1) as u64).max(1);
+    let mut deleted = vec![Positions::new(); scans.len()];
+    for part in 0..parts {
+        let (partition, local, global) = Default::default();
+        let mut reader = DeleteReader { table, part: (part, parts), partition, local, global };
+        for (scan, deleted) in scans.iter().zip(&mut deleted) {
+            *deleted |= reader.deleted(scan)?;
+        }
+    }
+    Ok(deleted)
+}
+
 /// Reads deletes that several data files share only once, if those come one after another.
-pub struct DeleteReader<'a> {
+struct DeleteReader<'a> {
     table: &'a Table,
+    /// Which part of the keys of equality deletes it looks at, and of how many.
+    part: (u64, u64),
     /// The delete files of the partition that `local` is for.
     partition: Arc<Vec<Arc<LiveFile>>>,
     local: Shared,
@@ -28,19 +58,8 @@ struct Shared {
     keys: HashMap<Vec<i32>, HashMap<RowKey, i64, foldhash::fast::RandomState>>,
 }
 
-impl<'a> DeleteReader<'a> {
-    /// Makes a reader for one version of a table.
-    pub fn new(table: &'a Table) -> Self {
-        Self {
-            table,
-            partition: Arc::default(),
-            local: Shared::default(),
-            global: Shared::default(),
-        }
-    }
-
-    /// The positions of the file's deleted rows.
-    pub fn deleted(&mut self, scan: &Scan) -> Result<Positions> {
+impl DeleteReader<'_> {
+    fn deleted(&mut self, scan: &Scan) -> Result<Positions> {
         let (table, file) = (self.table, &scan.file);
         let rows = u32::try_from(file.rows).map_err(|_| {
             Error::invalid(format!("{} has over 2^32 rows; split it", file.location))
@@ -51,6 +70,7 @@ impl<'a> DeleteReader<'a> {
         let (mut deleted, mut has_equality) = (Positions::new(), false);
         for deletes in scan.deletes() {
             match &deletes.role {
+                Role::Vector(..) | Role::Positions(_) if self.part.0 > 0 => {}
                 Role::Vector(_, range) => {
                     let blob = table.storage.read_range(&deletes.location, range.clone())?;
                     deleted |= vector::parse(&blob).map_err(|why| {
@@ -64,7 +84,7 @@ impl<'a> DeleteReader<'a> {
                     has_equality = true;
                     let is_global = deletes.partition.fields().is_empty();
                     let shared = if is_global { &mut self.global } else { &mut self.local };
-                    shared.load_keys(table, deletes, ids)?;
+                    shared.load_keys(table, deletes, ids, self.part)?;
                 }
                 _ => deleted |= self.local.positions(table, deletes, file)?,
             }
@@ -93,13 +113,20 @@ impl Shared {
         Ok(self.positions[&deletes.location].get(&*of.location).cloned().unwrap_or_default())
     }
 
-    fn load_keys(&mut self, table: &Table, deletes: &LiveFile, ids: &[i32]) -> Result<()> {
+    fn load_keys(
+        &mut self,
+        table: &Table,
+        deletes: &LiveFile,
+        ids: &[i32],
+        (part, parts): (u64, u64),
+    ) -> Result<()> {
         if self.loaded.contains(&deletes.location) {
             return Ok(());
         }
         let keys = self.keys.entry(ids.to_vec()).or_default();
         for columns in read::columns(table, deletes, ids)? {
-            for key in RowKey::of_rows(table.metadata.uuid(), &columns?)? {
+            let all = RowKey::of_rows(table.metadata.uuid(), &columns?)?;
+            for key in all.into_iter().filter(|key| key.0 % parts == part) {
                 let newest = keys.entry(key).or_default();
                 *newest = deletes.sequence_number.max(*newest);
             }

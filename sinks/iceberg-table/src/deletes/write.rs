@@ -57,7 +57,7 @@ impl NewDeletes {
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = LiveFile> {
-        self.files.iter().map(|(spec_id, file)| LiveFile::new(file, *spec_id, 0))
+        self.files.iter().map(|(spec_id, file)| LiveFile::new(file, *spec_id))
     }
 
     pub(crate) fn keep(&mut self) {

@@ -28,6 +28,17 @@ pub(crate) struct Keyed {
     pub placeholder: Option<String>,
 }
 
+impl Keyed {
+    /// Whether a delete event says what version it has. Debezium's `before` may have zeros in the
+    /// place of values, so a version from there is not believed.
+    pub(crate) fn has_versioned_deletes(&self) -> bool {
+        match (&self.input, &self.version_column) {
+            (Input::Field(op), Some(version)) => op != "_cdc.op" || version.starts_with("_cdc."),
+            _ => self.version_source.is_some(),
+        }
+    }
+}
+
 /// How a record says what is to happen to its row.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Input {

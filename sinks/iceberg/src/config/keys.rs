@@ -2,6 +2,8 @@
 
 use frazil_api::{Key, Kind};
 
+use super::maintenance;
+
 pub(super) const TABLES: Key = Key::new(
     "iceberg.tables",
     Kind::List,
@@ -104,6 +106,12 @@ pub(super) const COMMIT_INTERVAL: Key = Key::new(
     "The time between commits. The default is 300000 under the Apache sink's class name.",
 )
 .or("60000");
+
+pub(super) const COMMIT_BYTES: Key = Key::new(
+    "iceberg.control.commit.max-bytes",
+    Kind::Number,
+    "A worker also commits once it has read so many bytes of keys and values.",
+);
 
 pub(super) const SPILL: Key = Key::new(
     "iceberg.spill.enabled",
@@ -309,6 +317,15 @@ pub(crate) const KEYS: &[Key] = &[
     DELETED_KEY_RETENTION,
     UNAVAILABLE_VALUE,
     COMMIT_INTERVAL,
+    COMMIT_BYTES,
+    maintenance::ENABLED,
+    maintenance::INTERVAL,
+    maintenance::QUIET,
+    maintenance::CPU_PERCENT,
+    maintenance::SNAPSHOT_MAX_AGE,
+    maintenance::SNAPSHOT_MIN_KEEP,
+    maintenance::ORPHAN_MIN_AGE,
+    maintenance::DELETE_ORPHANS,
     SPILL,
     SPILL_CODEC,
     SPILL_MAX_RUNS,

@@ -3,6 +3,7 @@
 mod catalog;
 mod keyed;
 mod keys;
+mod maintenance;
 mod names;
 mod options;
 mod partition_by;
@@ -22,6 +23,7 @@ pub(crate) use self::catalog::catalog;
 pub(crate) use self::keyed::{DEBEZIUM_PLACEHOLDER, Input, Keyed, OnTruncate};
 pub(crate) use self::keys::KEYS;
 use self::keys::*;
+use self::maintenance::MaintenanceConfig;
 pub(crate) use self::names::{derived_name, table_name};
 pub(crate) use self::options::TableConfig;
 use self::options::TableOptions;
@@ -49,6 +51,8 @@ pub(crate) struct SinkConfig {
     pub create_properties: HashMap<String, String>,
     pub write_properties: HashMap<String, String>,
     pub commit_interval: Duration,
+    pub commit_bytes: Option<u64>,
+    pub maintenance: MaintenanceConfig,
 }
 
 impl SinkConfig {
@@ -74,6 +78,9 @@ impl SinkConfig {
         let rules = rules(settings, &or_apache(EVOLVE_SCHEMA, "false"));
         let interval_ms =
             settings.number(&or_apache(COMMIT_INTERVAL, "300000"), 1..=MAX_INTERVAL_MS);
+        let commit_interval = interval_ms.map(Duration::from_millis);
+        let commit_bytes = maintenance::optional(settings, &COMMIT_BYTES, 1..=1 << 50);
+        let maintenance = MaintenanceConfig::read(settings, commit_interval.unwrap_or_default());
         let create_properties = properties(settings, &AUTO_CREATE_PROPS);
         let write_properties = properties(settings, &WRITE_PROPS);
         let retired = settings.list(&RETIRED);
@@ -102,7 +109,9 @@ impl SinkConfig {
             rules: rules?,
             create_properties,
             write_properties: write_properties?,
-            commit_interval: Duration::from_millis(interval_ms?),
+            commit_interval: commit_interval?,
+            commit_bytes: commit_bytes?,
+            maintenance: maintenance?,
         })
     }
 

@@ -113,6 +113,11 @@ impl Changes {
         }
     }
 
+    /// The memory that they are charged with.
+    pub(crate) fn bytes(&self) -> usize {
+        self.charges.iter().map(Charge::bytes).sum()
+    }
+
     /// Each key's changes together, in their order.
     pub(super) fn sorted(&self) -> MutexGuard<'_, Vec<Change>> {
         let mut list = self.list.lock();

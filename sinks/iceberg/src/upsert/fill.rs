@@ -42,8 +42,13 @@ pub(super) fn complete(
     // So that each page of the table is read once.
     patches.sort_by_key(|patch| patch.sources[0].1);
     let (mut left, mut count) = (&patches[..], FIRST_ROWS);
-    while let Some(step) = left.split_off(..count.min(left.len())).filter(|step| !step.is_empty()) {
-        let rows = completed(view, layout, step, files)?;
+    while !left.is_empty() {
+        let (step, rest) = left.split_at(count.min(left.len()));
+        let Some(rows) = completed(view, layout, step, files)? else {
+            count = step.len().div_ceil(4);
+            continue;
+        };
+        left = rest;
         writer.write_tagged(&rows, step.iter().map(|patch| patch.entry).collect())?;
         if writer.memory_size() > half {
             writer.shrink()?;
@@ -53,15 +58,17 @@ pub(super) fn complete(
     Ok(writer.finish()?.0)
 }
 
+/// Gives none if the rows are far too large for one step.
 fn completed(
     view: &View,
     layout: &Layout,
     patches: &[Patch],
     files: Files<'_>,
-) -> Result<RecordBatch> {
+) -> Result<Option<RecordBatch>> {
     let columns = layout.schema().as_struct().fields();
     let places: Vec<Place> = patches.iter().map(|patch| patch.place).collect();
-    let mut arrays = gather(view, &places, columns, files)?.columns().to_vec();
+    let Some(own) = gather(view, &places, columns, files)? else { return Ok(None) };
+    let mut arrays = own.columns().to_vec();
     for (column, array) in columns.iter().zip(&mut arrays) {
         let (mut places, mut picks) = (Vec::new(), Vec::new());
         for (row, patch) in patches.iter().enumerate() {
@@ -71,29 +78,34 @@ fn completed(
         }
         if !places.is_empty() {
             let values = gather(view, &places, std::slice::from_ref(column), files)?;
+            let Some(values) = values else { return Ok(None) };
             *array = interleave(&[&**array, values.column(0)], &picks)?;
         }
     }
-    Ok(RecordBatch::try_new(layout.arrow_schema().clone(), arrays)?)
+    Ok(Some(RecordBatch::try_new(layout.arrow_schema().clone(), arrays)?))
 }
 
-/// The rows at these places, in that order.
+/// The rows at these places, in that order, unless they are far too large for one step.
 fn gather(
     view: &View,
     places: &[Place],
     columns: &[NestedFieldRef],
     files: Files<'_>,
-) -> Result<RecordBatch> {
+) -> Result<Option<RecordBatch>> {
     let sorted = Vec::from_iter(places.iter().copied().collect::<BTreeSet<Place>>());
-    let (mut batches, mut found) = (Vec::new(), Vec::new());
+    let (mut batches, mut found, mut bytes) = (Vec::new(), Vec::new(), 0);
     for of_file in sorted.chunk_by(|a, b| a.file == b.file) {
         let positions: Vec<u32> = of_file.iter().map(|place| place.row).collect();
         for batch in read::rows(&view.table, &files(of_file[0].file), columns, Some(&positions))? {
             let batch = batch?;
+            bytes += batch.get_array_memory_size();
+            if bytes > 4 * STEP_BYTES && places.len() > 1 {
+                return Ok(None);
+            }
             found.extend((0..batch.num_rows()).map(|row| (batches.len(), row)));
             batches.push(batch);
         }
     }
     let picks = places.iter().map(|place| found[sorted.partition_point(|other| other < place)]);
-    Ok(interleave_record_batch(&Vec::from_iter(&batches), &Vec::from_iter(picks))?)
+    Ok(Some(interleave_record_batch(&Vec::from_iter(&batches), &Vec::from_iter(picks))?))
 }

@@ -4,24 +4,27 @@
 //! snapshot's summary and a table property name the newest. A file is a line of JSON, and then 16
 //! bytes of key and 8 of version for each key.
 
+use std::collections::HashSet;
+
 use chrono::Utc;
 use frazil_iceberg_table::{Error, Result, RowKey};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::View;
 use crate::checkpoint::property_key;
 use crate::commit::Notes;
 use crate::ledger::parse_versioned;
 
-const KEY: &str = "frazil.deleted-keys";
-const ENDING: &str = ".deleted-keys";
+pub(crate) const KEY: &str = "frazil.deleted-keys";
+pub(crate) const ENDING: &str = ".deleted-keys";
 const VERSION: u32 = 1;
 
 /// What a snapshot says of deleted keys.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Graves {
     v: u32,
+    /// The columns of the key and the version. What was stored for others means nothing.
+    columns: String,
     pub newest: Option<Link>,
     /// The version of the last truncate. All keys were deleted at that version.
     pub truncated: Option<i64>,
@@ -37,8 +40,6 @@ pub(super) struct Link {
 #[derive(Serialize, Deserialize)]
 struct Header {
     v: u32,
-    /// The identity of the key that the hashes are of.
-    key: String,
     previous: Option<Link>,
 }
 
@@ -48,22 +49,28 @@ impl Graves {
         let stored = || view.table.inherited(branch, KEY, &property_key(KEY, branch));
         let parse =
             |text| parse_versioned(text, VERSION).map_err(|e| Error::invalid(e.context(KEY)));
-        view.key.version.as_ref().and_then(|_| stored()).map_or(Ok(Self::default()), parse)
+        let stored: Option<Self> =
+            view.key.version.as_ref().and_then(|_| stored()).map(parse).transpose()?;
+        let none = Self::none(view);
+        Ok(stored.filter(|stored| stored.columns == none.columns).unwrap_or(none))
+    }
+
+    pub(super) fn none(view: &View) -> Self {
+        Self { v: VERSION, columns: view.key.signature(), newest: None, truncated: None }
     }
 
     /// Writes the next file.
     pub(super) fn add(&mut self, view: &View, keys: &[(RowKey, i64)]) -> Result<()> {
         let previous = self.newest.take().filter(|link| !link.has_expired(view));
-        let bytes = encode(&Header { v: VERSION, key: view.key.identity.clone(), previous }, keys);
-        let file =
-            format!("{}/{}{ENDING}", view.table.metadata.metadata_location()?, Uuid::now_v7());
+        let bytes = encode(&Header { v: VERSION, previous }, keys);
+        let file = view.table.new_metadata_file("", ENDING)?;
         view.table.storage.write_now(&file, &bytes)?;
         self.newest = Some(Link { file, time_ms: Utc::now().timestamp_millis() });
         Ok(())
     }
 
     pub(super) fn notes(&self, branch: &str) -> Notes {
-        let text = serde_json::to_string(&Self { v: VERSION, ..self.clone() });
+        let text = serde_json::to_string(self);
         let mut notes = Notes::default();
         notes.set(KEY, branch, text.expect("a plain struct serializes"));
         notes
@@ -71,11 +78,11 @@ impl Graves {
 
     /// The files that have come after `known`, or none if that is no longer part of the chain.
     pub(super) fn since(&self, view: &View, known: Option<&Link>) -> Result<Option<Vec<Link>>> {
-        let (mut links, mut next) = (Vec::new(), self.newest.clone());
+        let (mut links, mut visited, mut next) = (Vec::new(), HashSet::new(), self.newest.clone());
         while let Some(link) = next.take_if(|link| Some(&*link) != known && !link.has_expired(view))
         {
-            // A chain that does not go back in its files' names is damaged, and might never end.
-            next = link.read(view)?.0.filter(|previous| previous.name() < link.name());
+            // Only a damaged chain comes round again.
+            next = link.read(view)?.0.filter(|previous| visited.insert(previous.file.clone()));
             links.push(link);
         }
         let is_joined =
@@ -95,15 +102,7 @@ impl Link {
             return Ok(Content::default());
         };
         let (header, keys) = decode(&bytes).map_err(|e| Error::invalid(e.context(&self.file)))?;
-        Ok(if header.key == view.key.identity {
-            (header.previous, keys)
-        } else {
-            Content::default()
-        })
-    }
-
-    fn name(&self) -> &str {
-        self.file.rsplit('/').next().unwrap_or_default()
+        Ok((header.previous, keys))
     }
 
     fn has_expired(&self, view: &View) -> bool {
@@ -141,11 +140,11 @@ mod tests {
 
     #[test]
     fn version_1_is_read_and_written_unchanged() {
-        let pointer = r#"{"v":1,"newest":{"file":"/t/a.deleted-keys","time-ms":5},"truncated":9}"#;
+        let pointer = r#"{"v":1,"columns":"1:long by 2:long","newest":{"file":"/t/a.deleted-keys","time-ms":5},"truncated":9}"#;
         let graves: Graves = parse_versioned(pointer, VERSION).unwrap();
         assert_eq!(graves.notes("b").properties["frazil.deleted-keys@b"], pointer);
 
-        let mut file = br#"{"v":1,"key":"1:long","previous":{"file":"/t/a","time-ms":5}}"#.to_vec();
+        let mut file = br#"{"v":1,"previous":{"file":"/t/a","time-ms":5}}"#.to_vec();
         file.push(b'\n');
         file.extend([2_u64, 1, 10].map(u64::to_le_bytes).concat());
         let (header, keys) = decode(&file).unwrap();

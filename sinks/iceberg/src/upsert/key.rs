@@ -94,6 +94,12 @@ impl TableKey {
         }))
     }
 
+    /// Its identity, and that of its version.
+    pub(super) fn signature(&self) -> String {
+        let version = self.version.iter().map(|column| format!(" by {}", column.signature()));
+        self.identity.clone() + &version.collect::<String>()
+    }
+
     pub(crate) fn ids(&self) -> Vec<i32> {
         self.columns.iter().map(|column| column.id).collect()
     }
@@ -156,7 +162,7 @@ impl Column {
     }
 
     /// It stays the same when the column is widened.
-    pub(super) fn signature(&self) -> String {
+    fn signature(&self) -> String {
         match &self.ty {
             PrimitiveType::Int => format!("{}:long", self.id),
             PrimitiveType::Decimal { .. } => format!("{}:decimal", self.id),

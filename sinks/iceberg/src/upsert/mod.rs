@@ -13,7 +13,7 @@
 
 mod change;
 mod fill;
-mod graves;
+pub(crate) mod graves;
 mod index;
 mod key;
 mod placeholder;
@@ -33,7 +33,7 @@ pub(crate) use self::placeholder::Gaps;
 pub(crate) use self::recent::Recent;
 use self::resolve::Resolution;
 use crate::Shared;
-use crate::commit::Notes;
+use crate::commit::{Notes, check_columns};
 use crate::config::{Keyed, TableConfig};
 use crate::report::ChangeCounts;
 use crate::target::Target;
@@ -59,6 +59,15 @@ impl View {
         let inventory = target.inventory(table).await?;
         Ok(Self { shared, config, keyed, key, table: table.clone(), inventory })
     }
+}
+
+/// Has the index read the keys of files that others have written, so that no commit has to.
+pub(crate) async fn refresh_index(target: &Target) -> Result<()> {
+    let Some(key) = target.key()? else { return Ok(()) };
+    // A commit meanwhile would leave the view behind the index.
+    let _turn = target.committing.lock().await;
+    let view = View::new(target, &target.load_existing().await?, &key).await?;
+    blocking(move || Index::refresh(&view)).await.map_err(|error| target.remedy(error))
 }
 
 /// A round's changes on their way into a snapshot.
@@ -95,6 +104,7 @@ impl Upserts {
             return Ok(notes.clone());
         }
         self.resolved = None;
+        check_columns(&self.changes.staged, table)?;
         let (view, changes) =
             (View::new(target, table, &self.changes.key).await?, self.changes.clone());
         let resolved = blocking(move || Ok((resolve::resolve(&view, &changes)?, view))).await;

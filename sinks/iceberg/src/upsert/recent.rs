@@ -92,7 +92,9 @@ impl Recent {
             let Some(state) = states.get_mut(&change.key) else { continue };
             let is_removed = |version, order| truncates.iter().any(|t| t.removes(version, order));
             if is_removed(state.version, state.order) {
-                *state = State { version: floor, ..State::BLANK };
+                let is_emptied = truncates.iter().any(|truncate| truncate.version == NO_VERSION);
+                *state =
+                    State { version: if is_emptied { NO_VERSION } else { floor }, ..State::BLANK };
             }
             let wins = !change.is_stale(state.version) && !is_removed(change.version, change.order);
             match change.kind {
@@ -141,10 +143,10 @@ fn stored(
     key: &TableKey,
     keys: &[RowKey],
 ) -> Result<(HashMap<RowKey, State>, i64)> {
-    let view = target
-        .shared
-        .context
-        .block_on(async { View::new(target, &target.load_existing().await?, key).await })?;
+    // A commit meanwhile would leave the view behind the index.
+    let (_turn, context) = (target.committing.blocking_lock(), &target.shared.context);
+    let view =
+        context.block_on(async { View::new(target, &target.load_existing().await?, key).await })?;
     let look_up = || {
         let (mut index, mut places) = (Index::open(&view)?, Vec::new());
         let floor = Graves::of(&view)?.truncated.unwrap_or(NO_VERSION);

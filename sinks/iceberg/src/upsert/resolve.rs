@@ -96,7 +96,7 @@ impl<'a> Play<'a> {
     fn truncate(&mut self) -> Result<()> {
         let newest = self.truncates.iter().map(|truncate| truncate.version).max();
         if self.is_emptied {
-            self.graves = Graves::default();
+            self.graves = Graves::none(self.view);
         } else if let Some(newest) = newest {
             let dead = &mut self.dead;
             self.index.each_row(|row| (row.version <= newest).then(|| dead.add(row.place)))?;
@@ -199,10 +199,11 @@ impl<'a> Play<'a> {
         let mut deleted: Vec<(&LiveFile, &Positions)> = Vec::new();
         for (&id, (Scan { file, own, .. }, positions)) in &changed {
             revision.removed.extend(own.iter().cloned());
-            if positions.len() == file.rows && id < first_file {
-                revision.removed.push(file.clone());
-            } else if !positions.is_empty() {
-                deleted.push((file, positions));
+            match positions.len() {
+                0 => {}
+                dead if dead < file.rows => deleted.push((file, positions)),
+                _ if id < first_file => revision.removed.push(file.clone()),
+                _ => _ = revision.omitted.insert(file.location.clone()),
             }
         }
         revision.deletes = NewDeletes::write(table, &layout, deleted)?;

@@ -101,11 +101,7 @@ pub(super) fn rows(upserts: &Batch, target: &Target, keyed: &Keyed) -> Result<Re
         (Some(key), _) => key.columns.iter().map(|column| column.names.clone()).collect(),
         (None, named) if !named.is_empty() => named.iter().map(|name| vec![name.clone()]).collect(),
         (None, _) => {
-            let names = kafka_key.as_ref().map_err(without_key)?.names();
-            let names = names.map_err(|why| target.unusable(why))?;
-            if names.is_empty() {
-                return Err(without_key(&Error::record("its key has no fields")));
-            }
+            let names = key_names(upserts, target)?;
             notes.insert(KAFKA_KEY.into(), names.join(","));
             names.into_iter().map(|name| vec![name]).collect()
         }
@@ -127,6 +123,15 @@ pub(super) fn rows(upserts: &Batch, target: &Target, keyed: &Keyed) -> Result<Re
     Ok(RecordBatch::try_new_with_options(schema.into(), columns, &options)?)
 }
 
-fn without_key(reason: &Error) -> Error {
-    Error::record(format!("{reason}, and neither id-columns nor identifier fields name another"))
+/// The columns that the records' Kafka keys would have in a table that has no other key.
+pub(super) fn key_names(batch: &Batch, target: &Target) -> Result<Vec<String>> {
+    let without_key = |reason: Error| {
+        Error::record(format!(
+            "{reason}, and neither id-columns nor identifier fields name another"
+        ))
+    };
+    match KafkaKey::of(batch.keys().map_err(without_key)?).names() {
+        Ok(names) if names.is_empty() => Err(without_key(Error::record("its key has no fields"))),
+        names => names.map_err(|why| target.unusable(why)),
+    }
 }

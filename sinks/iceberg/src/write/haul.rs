@@ -67,6 +67,10 @@ impl Haul {
         };
         // Even records that change nothing must move its offsets.
         slot.has_rejected = true;
+        // It follows a delete event, and having no version it could kill a newer row than that did.
+        if batch.is_tombstones() && keyed.has_versioned_deletes() {
+            return Ok(());
+        }
         let met = slot.meet(hold);
         table.claimed().iter().for_each(|claimed| drop_stored(batch, &firsts, claimed, &mut picks));
         let batch = picked(batch, picks)?;
@@ -86,10 +90,16 @@ impl Haul {
 
         // A delete with a value makes the table too, so that its version has a place to be kept.
         let has_rows = ops.iter().any(|op| matches!(op, Some(Op::Upsert | Op::Delete)));
-        let upserts = events::only(&batch, &ops, Op::Upsert)?;
+        let (upserts, deletes) =
+            (events::only(&batch, &ops, Op::Upsert)?, events::only(&batch, &ops, Op::Delete)?);
         let mut planned = None;
         let lacks_key = matches!(target.key(), Ok(None));
-        if !batch.is_tombstones() && has_rows && (!upserts.is_empty() || lacks_key) {
+        if lacks_key && target.layout().is_some() && batch.is_tombstones() {
+            let names = events::key_names(&batch, target).map_err(|error| target.blame(error));
+            let adopt = |names| target.shared.context.block_on(target.adopt_kafka_key(names));
+            let adopted = names.and_then(|names| adopt(names).map_err(|error| target.blame(error)));
+            or_reject(&table, &batch, adopted, rejects)?;
+        } else if !batch.is_tombstones() && has_rows && (!upserts.is_empty() || lacks_key) {
             let was_claimed = table.claimed().is_some();
             let rows = events::rows(&upserts, target, keyed).map_err(|error| target.blame(error));
             let plan = rows.and_then(|rows| {
@@ -100,6 +110,9 @@ impl Haul {
                 }
                 Ok((rows, slot.plan(&schema, &mut Vec::new())?))
             });
+            if let (Err(error), true) = (&plan, lacks_key && target.layout().is_some()) {
+                or_reject::<()>(&table, &deletes, Err(error.clone()), rejects)?;
+            }
             planned = or_reject(&table, &upserts, plan, rejects)?;
         }
         self.change(&table, keyed, (&batch, &ops), planned.map(|made| (upserts, made)), rejects)
@@ -121,17 +134,13 @@ impl Haul {
             (Some(Some(_)), _) => {
                 return Err(target.blame(Error::retry("it is not ready for rows")));
             }
-            (Some(None), Some(_)) if !deletes.is_empty() => {
-                let why = "nothing says yet what its key is; set id-columns";
-                return or_reject::<()>(
-                    table,
-                    &deletes,
-                    Err(target.blame(Error::record(why))),
-                    rejects,
-                )
-                .map(drop);
+            (Some(None), Some(_))
+                if ops.contains(&Some(Op::Truncate)) && keyed.on_truncate == OnTruncate::Apply =>
+            {
+                let why = "it has no key yet, and so cannot be truncated; set id-columns";
+                return Err(target.blame(Error::fatal(why)));
             }
-            // A table that does not exist has nothing to delete.
+            // Without the table or the key's columns, there is no row to delete.
             _ => return Ok(()),
         };
         let spread = target.config.spread.under(batch.route());

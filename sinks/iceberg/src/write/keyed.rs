@@ -83,9 +83,10 @@ impl Changer<'_> {
                 (Some(why), _) if self.names_key(why) => Err(format!("its key is unusable: {why}")),
                 (Some(why), _) => Err(why.to_string()),
                 (_, None) => Err(self.null_key()),
-                _ if versions.is_some() && version == NO_VERSION => {
-                    Err("its version is null".into())
-                }
+                _ if versions.is_some() && version == NO_VERSION => Err(format!(
+                    "its version ({}) is null",
+                    self.keyed.version_column.as_deref().unwrap_or_default()
+                )),
                 (_, key) if kafka_keys.as_ref().is_some_and(|keys| keys.get(row) != key) => {
                     Err("its Kafka key differs from the key in its value".into())
                 }
@@ -182,9 +183,10 @@ impl Changer<'_> {
         Keys::of(self.key, &is_of_use.then(|| self.key.in_record(before, self.rules()))?.ok()?).ok()
     }
 
-    /// The versions of deletes or truncates. Debezium's `before` may hold zeros in place of values.
+    /// The versions of deletes or truncates, if they have any.
     fn versions(&self, batch: &Batch) -> Result<Option<Int64Array>> {
-        let Some(column) = &self.key.version else { return Ok(None) };
+        let column = self.key.version.as_ref().filter(|_| self.keyed.has_versioned_deletes());
+        let Some(column) = column else { return Ok(None) };
         let paths = match self.keyed.input {
             Input::Debezium => self.keyed.version_source.as_slice(),
             _ => &column.names,

@@ -56,6 +56,8 @@ impl Simulation {
             // The sink's own schedule would go by real time.
             ("iceberg.maintenance.enabled", "false"),
             ("iceberg.maintenance.cpu-percent", "100"),
+            // The times of files do not follow our clock, so all would soon look old.
+            ("iceberg.maintenance.orphan-min-age-ms", "2592000000"),
         ];
         let entries = config.into_iter().chain(more_config.iter().copied());
         let config: Config = entries.map(|(key, value)| (key.into(), value.into())).collect();

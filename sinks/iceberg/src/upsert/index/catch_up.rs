@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use arrow_array::Array;
-use frazil_iceberg_table::deletes::{DeleteReader, Positions};
+use frazil_iceberg_table::deletes::{self, Positions};
 use frazil_iceberg_table::{Result, RowKey, Scan, read};
 
 use super::store::Store;
@@ -49,11 +49,13 @@ pub(super) fn catch_up(view: &View, store: &mut Store) -> Result<Vec<(u32, Scan)
     }
 
     let began = Instant::now();
-    let (mut deletes, mut unread) = (DeleteReader::new(&view.table), Vec::new());
+    let (memory, scans) =
+        (view.shared.context.memory(), Vec::from_iter(changed.iter().map(|(_, scan)| scan)));
+    let (deleted, mut unread) =
+        (deletes::deleted(&view.table, &scans, memory.limit() / 4)?, Vec::new());
     store.write(0, |store| {
         known.values().try_for_each(|&(id, _)| store.remove_file(id))?;
-        for (id, scan) in changed {
-            let deleted = deletes.deleted(&scan)?;
+        for ((id, scan), deleted) in changed.into_iter().zip(deleted) {
             match id {
                 Some(id) if store.deleted(id)?.is_subset(&deleted) => {
                     store.put_file(id, &scan.file.location, scan.signature(), &deleted)?;

@@ -11,9 +11,10 @@ mod store;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use arrow_array::{ArrayRef, StringArray};
 use fail::fail_point;
 use frazil_iceberg_table::deletes::Positions;
-use frazil_iceberg_table::{Result, RowKey, Scan};
+use frazil_iceberg_table::{Result, Role, RowKey, Scan};
 
 pub(super) use self::bucket::Entry;
 use self::bucket::{Packing, rank};
@@ -61,6 +62,12 @@ impl Index {
             remembered_since_ms: forgotten_before_ms(view),
             store,
         })
+    }
+
+    /// Catches up, unless that would be to build an index which no commit has needed yet.
+    pub(super) fn refresh(view: &View) -> Result<()> {
+        let is_in_use = open_store(view)?.state.next_file_id > 0;
+        is_in_use.then(|| Self::open(view)).transpose().map(drop)
     }
 
     /// Files that it does not have yet can take ids from this one on.
@@ -167,19 +174,16 @@ fn needed<I: Iterator<Item = u32>>(view: &View, files: I) -> impl Fn(&Entry) -> 
 /// Connectors that write one branch with one key share its index.
 fn open_store(view: &View) -> Result<Store> {
     let (key, branch) = (&view.key, &view.config.branch);
-    let version = key.version.as_ref().map(|column| column.signature());
-    let variant: arrow_array::ArrayRef = Arc::new(arrow_array::StringArray::from(vec![format!(
-        "{branch:?} {} {version:?}",
-        key.identity
-    )]));
-    let name = format!("{}-{:016x}", key.table, RowKey::of_rows(key.table, &[variant])?[0].0);
-    Store::open(view.shared.context.disk(), &name, Packing { has_versions: version.is_some() })
+    let column = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
+    let hashes = RowKey::of_rows(key.table, &[column(branch), column(&key.signature())])?;
+    let name = format!("{}-{:016x}", key.table, hashes[0].0);
+    Store::open(view.shared.context.disk(), &name, Packing { has_versions: key.version.is_some() })
 }
 
 fn report(view: &View, store: &Store) {
     let rows = view.inventory.files().map(|file| match file.role {
-        frazil_iceberg_table::Role::Data => file.rows.cast_signed(),
-        frazil_iceberg_table::Role::Equality(_) => 0,
+        Role::Data => file.rows.cast_signed(),
+        Role::Equality(_) => 0,
         _ => -file.rows.cast_signed(),
     });
     let (keys, bytes) = (rows.sum::<i64>().max(0).cast_unsigned(), store.bytes());

@@ -1,0 +1,90 @@
+//! Files in a table's folders that it has no use for.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::reach::{self, Candidates, name};
+use crate::table::mark;
+use crate::{Catalog, Error, Inventory, Listed, Result, Table, blocking};
+
+/// The most that one search looks into.
+const MAX_CANDIDATES: usize = 200_000;
+/// A metadata file names its table within so many bytes of its start.
+const HEAD_BYTES: u64 = 512;
+
+/// The files that we wrote for this table under its location, at least `min_age` ago, and that no
+/// snapshot reaches. Those with the `spared` ending are left out.
+pub async fn orphans(
+    catalog: &dyn Catalog,
+    table: &Table,
+    known: &Inventory,
+    min_age: Duration,
+    spared: &'static str,
+) -> Result<Vec<Listed>> {
+    let (listed, inventory, uuid) = (table.clone(), known.clone(), table.metadata.uuid());
+    let mut found = blocking(move || {
+        let live: HashSet<&str> = inventory.files().map(|file| name(&file.location)).collect();
+        let (mark, mut found) = (mark(uuid), HashMap::new());
+        let is_wanted =
+            |name: &str| name.contains(&mark) && !name.ends_with(spared) && !live.contains(name);
+        listed.storage.list(listed.metadata.location(), &is_wanted, &mut |file| {
+            if file.is_older_than(min_age) && found.len() < MAX_CANDIDATES {
+                found.insert(file.location.clone(), file);
+            }
+        })?;
+        Ok(found)
+    })
+    .await?;
+    if found.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    // Loaded after the listing, so that it has whatever was committed meanwhile.
+    let table = catalog.load(&table.name).await?.filter(|table| table.metadata.uuid() == uuid);
+    let table =
+        table.ok_or_else(|| Error::invalid("it was dropped during the search for orphans"))?;
+    let mut candidates = Candidates::new();
+    for location in found.keys() {
+        candidates.entry(name(location).to_owned()).or_default().push(location.clone());
+    }
+    let snapshots: Vec<_> = table.metadata.snapshots().collect();
+    snapshots.iter().for_each(|snapshot| _ = candidates.remove(name(snapshot.manifest_list())));
+    let manifests = reach::manifests_of(&table, &snapshots).await?;
+    candidates.retain(|name, _| !manifests.contains_key(name));
+    reach::strike_out(&table, &manifests, known, &mut candidates).await?;
+    let mut orphans: Vec<Listed> =
+        candidates.values().flatten().filter_map(|at| found.remove(at)).collect();
+    orphans.sort_by(|a, b| a.location.cmp(&b.location));
+    Ok(orphans)
+}
+
+/// This table's metadata files that are older than all in its metadata log. Blocks.
+pub fn old_metadata(table: &Table) -> Result<Vec<String>> {
+    let version = |name: &str| name.split_once('-')?.0.parse::<u64>().ok();
+    let logged = table.metadata.metadata_log().iter().map(|log| version(name(&log.metadata_file)));
+    let is_allowed = table.property("write.metadata.delete-after-commit.enabled");
+    let is_allowed = is_allowed.is_none_or(|allowed| allowed.trim().eq_ignore_ascii_case("true"));
+    let Some(oldest) = logged.min().flatten().filter(|_| is_allowed) else { return Ok(Vec::new()) };
+
+    let is_wanted =
+        |name: &str| name.ends_with(".metadata.json") && version(name).is_some_and(|v| v < oldest);
+    let (folder, mut found) = (table.metadata.metadata_location()?, Vec::new());
+    table.storage.list(&folder, &is_wanted, &mut |file| found.push(file.location))?;
+    // Another table may have the same folder.
+    let uuid = table.metadata.uuid().to_string();
+    found.retain(|location| {
+        let head = table.storage.read_range(location, 0..HEAD_BYTES);
+        head.is_ok_and(|head| String::from_utf8_lossy(&head).contains(&uuid))
+    });
+    Ok(found)
+}
+
+/// The files with this ending that we wrote into the metadata folder at least `age` ago. Blocks.
+pub fn old_files(table: &Table, ending: &str, age: Duration) -> Result<Vec<String>> {
+    let (ending, mut found) = (format!("{}{ending}", mark(table.metadata.uuid())), Vec::new());
+    let folder = table.metadata.metadata_location()?;
+    table.storage.list(&folder, &|name| name.ends_with(&ending), &mut |file| {
+        found.extend(file.is_older_than(age).then_some(file.location));
+    })?;
+    Ok(found)
+}

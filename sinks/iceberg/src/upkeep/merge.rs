@@ -1,0 +1,119 @@
+//! The tasks that make fewer files of many: compaction, and merging manifests.
+
+use chrono::Utc;
+use fail::fail_point;
+use frazil_api::{Error, Result};
+use frazil_iceberg_table::data::Layout;
+use frazil_iceberg_table::upkeep::{self, Job, Limits};
+use frazil_iceberg_table::{self as table, Table};
+
+use super::rewrite;
+use super::run::Runner;
+use crate::upsert::refresh_index;
+
+/// One commit takes jobs until they have so many files, or the bytes of one full file.
+const FILES_PER_COMMIT: usize = 2000;
+
+type Outcome = table::Result<Option<(upkeep::Compacted, Vec<table::data::WrittenFile>)>>;
+
+impl Runner<'_> {
+    pub(super) async fn compact(&mut self, table: Table) -> Result<bool> {
+        let (target, shared) = (self.target.clone(), &self.target.shared);
+        let layout = Layout::new(&table, &shared.config.write_properties).map_err(Error::retry)?;
+        let limits = Limits {
+            target_bytes: layout.target_file_bytes() as u64,
+            // A sorted table with keys takes 4 bytes a row, to know where each has gone.
+            max_rows: match (&target.config.keyed, layout.sort_order_id()) {
+                (Some(_), Some(_)) => shared.context.memory().limit() as u64 / 8 / 4,
+                _ => u64::from(u32::MAX / 2),
+            },
+            quiet_since_ms: Utc::now().timestamp_millis()
+                - shared.config.maintenance.quiet.as_millis() as i64,
+        };
+        let inventory = target.inventory(&table).await?;
+        let mut jobs = upkeep::jobs(&table, &inventory, limits, &shared.upkeep.spared.lock());
+        if self.run.dry_run {
+            self.run.files_rewritten = jobs.iter().map(|job| job.0.len() as u64).sum();
+            self.run.bytes_rewritten = jobs.iter().map(Job::bytes).sum();
+            return Ok(false);
+        }
+        let (all, mut files, mut bytes) = (jobs.len(), 0, 0);
+        jobs.retain(|job| {
+            let has_room = files < FILES_PER_COMMIT && bytes < limits.target_bytes;
+            (files, bytes) = (files + job.0.len(), bytes + job.bytes());
+            has_room
+        });
+
+        let (mut done, mut files, has_more) = (Vec::new(), Vec::new(), jobs.len() < all);
+        for (job, outcome) in self.do_jobs(table, jobs, limits).await? {
+            match outcome {
+                Ok(Some((compacted, written))) => {
+                    done.push(compacted);
+                    files.extend(written);
+                    continue;
+                }
+                Err(error) if error.kind != table::ErrorKind::Invalid => {
+                    self.run.note("compaction", error);
+                    continue;
+                }
+                Err(error) => self.run.note("compaction", error),
+                Ok(None) => {}
+            }
+            shared.upkeep.spared.lock().extend(job.0.iter().map(|scan| scan.file.location.clone()));
+        }
+        let (replaced, run) = (rewrite::compaction(&target, done, files).await?, &mut self.run);
+        run.files_rewritten += replaced.files;
+        run.bytes_rewritten += replaced.bytes;
+        run.files_written += replaced.new_files;
+        run.bytes_written += replaced.new_bytes;
+        run.rows_written += replaced.new_rows;
+        run.delete_files_removed += replaced.delete_files;
+        run.rewrites_abandoned += replaced.abandoned;
+        if replaced.files == 0 {
+            return Ok(false);
+        }
+        tracing::info!(
+            table = run.name,
+            files = replaced.files,
+            into = replaced.new_files,
+            "compacted"
+        );
+        refresh_index(&target).await?;
+        // Where many files have become a few, those may make up a tier of their own.
+        Ok(has_more || inventory.is_partial() || !self.is_scheduled)
+    }
+
+    async fn do_jobs(
+        &self,
+        table: Table,
+        jobs: Vec<Job>,
+        limits: Limits,
+    ) -> Result<Vec<(Job, Outcome)>> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let target = self.target.clone();
+        let work = self.pace.behind_ingestion(&self.target.shared, move |governor| {
+            fail_point!("compaction.before-write");
+            let (overrides, has_keys) =
+                (&target.shared.config.write_properties, target.config.keyed.is_some());
+            let done = jobs.into_iter().map(|job| {
+                let outcome =
+                    upkeep::compact(&table, overrides, (&job, limits, has_keys), governor);
+                (job, outcome)
+            });
+            let done: Vec<_> = done.collect();
+            fail_point!("compaction.after-write");
+            done
+        });
+        work.await.map_err(Error::retry)
+    }
+
+    pub(super) async fn merge_manifests(&mut self, table: &Table) -> Result<bool> {
+        let due = upkeep::manifests_to_join(&self.target.inventory(table).await?).len() as u64;
+        let is_real = due > 0 && !self.run.dry_run;
+        let merged = if is_real { rewrite::manifests(self.target).await? } else { due };
+        self.run.manifests_merged += merged;
+        Ok(merged > 0)
+    }
+}
