@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from upkeep import UPKEEP_FAILPOINTS
 
 from changes import Feed, format_version, put, tombstone, versioned
 from scenario import on_both_catalogs
@@ -91,6 +92,7 @@ def test_every_failpoint_in_the_sources_is_exercised():
         *FOR_A_KEYED_TABLE,
         *IN_THE_SQL_CATALOG,
         *WHILE_SPILLING,
+        *UPKEEP_FAILPOINTS,
     }
 
 
