@@ -10,6 +10,9 @@ Everything listens on 127.0.0.1 alone and is a context manager that stops what i
 | `registry`, `apicurio` | Schema registries: a small one in this process, and a real one |
 | `catalogs` | The reference REST catalog, and PyIceberg's view of either kind of catalog |
 | `tables` | Reading and auditing a table with PyIceberg and with Iceberg Java |
+| `postgres` | A PostgreSQL server with logical replication |
+| `debezium` | Debezium's PostgreSQL connector, which sends that server's changes to Kafka |
+| `spark` | Spark SQL, as an outside engine that changes and maintains tables |
 | `proxy` | Faults between a worker and an HTTP service |
 | `worker` | The `frazil` process and its REST API |
 | `process`, `loopback`, `waiting` | What those share |
