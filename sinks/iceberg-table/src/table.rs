@@ -1,11 +1,14 @@
 //! One version of a table's metadata.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use iceberg::TableIdent;
 use iceberg::spec::{
-    DataFile, ManifestContentType, PartitionSpecRef, SchemaRef, SnapshotRef, TableMetadata,
+    DataFile, ManifestContentType, PartitionSpecRef, SchemaRef, SnapshotRef, SnapshotReference,
+    TableMetadata,
 };
+use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::{Error, LiveFile, Result, Storage, manifests};
@@ -108,4 +111,15 @@ pub(crate) fn mark(table: Uuid) -> String {
 /// The stem of a name that has never been used.
 pub(crate) fn new_name(table: Uuid) -> String {
     format!("{}{}", Uuid::now_v7(), mark(table))
+}
+
+/// A table's branches and tags, which the `iceberg` crate lists only in its JSON.
+pub(crate) fn refs(metadata: &TableMetadata) -> Result<BTreeMap<String, SnapshotReference>> {
+    #[derive(Deserialize)]
+    struct Refs {
+        #[serde(default)]
+        refs: BTreeMap<String, SnapshotReference>,
+    }
+    let json = serde_json::to_vec(metadata).map_err(Error::invalid)?;
+    Ok(serde_json::from_slice::<Refs>(&json).map_err(Error::invalid)?.refs)
 }

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::checkpoint::{Checkpoint, property_key};
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
+use crate::upkeep::Terms;
 
 /// What a session holds: all that it may commit for.
 pub(crate) struct Hold {
@@ -107,6 +108,7 @@ pub(crate) async fn land(
             summary.extend(of_summary);
             properties.extend(of_table);
         }
+        properties.extend(Terms::declaration(target, &table));
         // The last quarter is for a request that lands late.
         if draft.age() > target.shared.config.maintenance.orphan_min_age / 4 * 3 {
             return Err(Error::reread(

@@ -29,6 +29,8 @@ pub(crate) struct Reports {
     all: Mutex<BTreeMap<(String, String), Report>>,
     /// The long work under way.
     progress: Mutex<BTreeMap<(String, String), String>>,
+    /// Held while the route looks at tables.
+    looking: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -121,6 +123,24 @@ struct LastError {
 }
 
 pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
+    // It goes on after the time is up, so that a later request finds it done.
+    let _ = tokio::time::timeout(LOAD_TIMEOUT, async {
+        let (turn, shared) = (shared.reports.looking.clone().lock_owned().await, shared.clone());
+        tokio::spawn(async move {
+            look_at_changed_tables(&shared).await;
+            drop(turn);
+        })
+        .await
+    })
+    .await;
+
+    let commit_interval_ms =
+        shared.pacing.stretched(shared.config.commit_interval).as_millis() as u64;
+    let reports: Vec<Report> = shared.reports.all.lock().values().cloned().collect();
+    reports.into_iter().map(|report| json!(Report { commit_interval_ms, ..report })).collect()
+}
+
+async fn look_at_changed_tables(shared: &Arc<Shared>) {
     let mut targets = shared.upkeep.targets(shared).await;
     targets.retain(|target| {
         let is_known = |report: &mut Report| {
@@ -128,20 +148,16 @@ pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
         };
         !shared.reports.update(&target.config, is_known)
     });
+    // An inventory can be large, so they are built one at a time.
+    let turn = tokio::sync::Mutex::new(());
     let looks = targets.iter().map(async |target| {
-        let Some(table) = target.load().await.map_err(|error| target.blame(error)).ok()? else {
-            return None;
-        };
+        let table = target.load().await.map_err(|error| target.blame(error)).ok()??;
+        let _turn = turn.lock().await;
         shared.reports.note_health(&target.config, &table, &target.inventory(&table).await.ok()?);
         target.release_inventory();
         Some(())
     });
-    let _ = tokio::time::timeout(LOAD_TIMEOUT, side_by_side(looks.collect())).await;
-
-    let commit_interval_ms =
-        shared.pacing.stretched(shared.config.commit_interval).as_millis() as u64;
-    let reports: Vec<Report> = shared.reports.all.lock().values().cloned().collect();
-    reports.into_iter().map(|report| json!(Report { commit_interval_ms, ..report })).collect()
+    side_by_side(looks.collect()).await;
 }
 
 impl Reports {

@@ -183,6 +183,9 @@ impl Catalog for SqlCatalog {
         let (previous, metadata) =
             self.current(name).await?.ok_or_else(|| Error::conflict("the table is gone"))?;
         requirements.iter().try_for_each(|requirement| requirement.check(Some(&metadata)))?;
+        if updates.iter().any(|update| matches!(update, TableUpdate::RemoveSnapshots { .. })) {
+            check_all_refs_are_known(&metadata, &requirements)?;
+        }
         let mut builder = Arc::unwrap_or_clone(metadata).into_builder(Some(previous.clone()));
         for update in updates {
             // No requirement covers sequence numbers, so a commit to another branch shows here.
@@ -199,6 +202,17 @@ impl Catalog for SqlCatalog {
             db.execute(SWAP, [catalog, namespace, table, &new, &previous])
         });
         self.outcome(name, swapped.await?, &location, metadata)
+    }
+}
+
+/// The protocol cannot assert that no tag or branch has been added, but expiry would remove it.
+fn check_all_refs_are_known(metadata: &TableMetadata, known: &[TableRequirement]) -> Result<()> {
+    let is_known = |name: &String| {
+        known.iter().any(|known| matches!(known, TableRequirement::RefSnapshotIdMatch { r#ref, .. } if r#ref == name))
+    };
+    match crate::table::refs(metadata)?.keys().find(|name| !is_known(name)) {
+        Some(name) => Err(Error::conflict(format!("the tag or branch {name} is new"))),
+        None => Ok(()),
     }
 }
 

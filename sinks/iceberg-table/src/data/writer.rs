@@ -141,25 +141,33 @@ impl DataWriter {
         if let Some(number) = largest.filter(|number| size(number) > self.buffer.memory_size()) {
             self.calm(number)?;
         } else if self.can_make_row_groups() {
-            self.drain(|files, _| files.rest())?;
+            self.drain(|files, _| files.rest(), &mut || Ok(()))?;
         } else if self.buffer.spill() {
             for partition in &mut self.partitions {
                 partition.buffered.take_if(|bytes| *bytes > 0);
             }
         } else {
-            self.drain(Rolling::close)?;
+            self.drain(Rolling::close, &mut || Ok(()))?;
         }
         self.measure();
         Ok(())
     }
 
     /// Makes every row durable, and returns the files with what it took to make them.
-    pub fn finish(mut self) -> Result<(Vec<WrittenFile>, BufferCounts)> {
+    pub fn finish(self) -> Result<(Vec<WrittenFile>, BufferCounts)> {
+        self.finish_in_steps(&mut || Ok(()))
+    }
+
+    /// The same, with a call after each step, which may pause or fail.
+    pub(crate) fn finish_in_steps(
+        mut self,
+        pause: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<(Vec<WrittenFile>, BufferCounts)> {
         for number in std::mem::take(&mut self.busy) {
             self.partitions[number as usize].files.close(&mut self.output)?;
         }
         self.survey();
-        self.drain(Rolling::close)?;
+        self.drain(Rolling::close, pause)?;
         for partition in &mut self.partitions {
             partition.files.close(&mut self.output)?;
         }
@@ -266,7 +274,11 @@ impl DataWriter {
     }
 
     /// Empties the buffer into the partitions' files, calling `leave` after the rows of each.
-    fn drain(&mut self, leave: fn(&mut Rolling, &mut Output) -> Result<()>) -> Result<()> {
+    fn drain(
+        &mut self,
+        leave: fn(&mut Rolling, &mut Output) -> Result<()>,
+        pause: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
         let Self { buffer, output, partitions, .. } = self;
         buffer.drain(|sorted| {
             let mut current = None;
@@ -281,6 +293,7 @@ impl DataWriter {
                     partitions[number].files.write(&rows.slice(start, run.len()), output)?;
                     start += run.len();
                 }
+                pause()?;
             }
             current.map_or(Ok(()), |last| leave(&mut partitions[last].files, output))
         })?;

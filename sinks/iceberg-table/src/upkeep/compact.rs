@@ -89,7 +89,9 @@ pub fn compact(
         inputs.push((scan.clone(), deleted));
     }
 
-    let (mut files, mut first) = (writer.finish()?.0, 0);
+    let held_bytes = writer.memory_size() + writer.working_size().min(room);
+    let (mut files, mut first) =
+        (writer.finish_in_steps(&mut || governor.proceed(held_bytes))?.0, 0);
     let small = |rows, bytes| usize::from(limits.is_small(rows, bytes));
     let small_before: usize = job.0.iter().map(|scan| small(scan.file.rows, scan.file.bytes)).sum();
     let small_after: usize = files.iter().map(|file| small(file.rows(), file.bytes())).sum();

@@ -6,9 +6,9 @@ use iceberg::spec::{
     FormatVersion, MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention,
 };
 use iceberg::{TableRequirement, TableUpdate};
-use serde::Deserialize;
 
 use super::reach;
+use crate::table::refs;
 use crate::{Catalog, Error, Inventory, Result, Stamp, Table};
 
 const DEFAULT_MAX_AGE_MS: i64 = 5 * 24 * 3600 * 1000;
@@ -64,7 +64,7 @@ impl Expiry {
         }
 
         let is_within = |snapshot: &SnapshotRef, age: i64| now_ms - snapshot.timestamp_ms() <= age;
-        let (refs, mut outdated_refs) = (refs(table)?, Vec::new());
+        let (refs, mut outdated_refs) = (refs(metadata)?, Vec::new());
         let (mut kept, mut in_a_branch) = (HashSet::new(), HashSet::new());
         for (name, reference) in &refs {
             let (count, age, ref_age) = match reference.retention {
@@ -161,14 +161,4 @@ fn statistics(table: &Table) -> impl Iterator<Item = (i64, &String)> {
         table.metadata.statistics_iter().map(|file| (file.snapshot_id, &file.statistics_path));
     let of_partitions = table.metadata.partition_statistics_iter();
     of_table.chain(of_partitions.map(|file| (file.snapshot_id, &file.statistics_path)))
-}
-
-/// The crate lists them only in its JSON.
-fn refs(table: &Table) -> Result<BTreeMap<String, SnapshotReference>> {
-    #[derive(Deserialize)]
-    struct Refs {
-        refs: BTreeMap<String, SnapshotReference>,
-    }
-    let json = serde_json::to_vec(&*table.metadata).map_err(Error::invalid)?;
-    Ok(serde_json::from_slice::<Refs>(&json).map_err(Error::invalid)?.refs)
 }

@@ -44,29 +44,34 @@ impl Limits {
 pub struct Job(pub Vec<Scan>);
 
 impl Job {
+    /// About the rows that it will write.
+    pub fn rows(&self) -> u64 {
+        self.0.iter().map(|scan| live(scan).0).sum()
+    }
+
     /// The size of its files.
     pub fn bytes(&self) -> u64 {
         self.0.iter().map(|scan| scan.file.bytes).sum()
     }
 }
 
-/// The jobs that a snapshot calls for, those with the most files first. No job has a `spared` file.
+/// The jobs that a snapshot calls for, those with the most files first. No job has a spared file.
 pub fn jobs(
     table: &Table,
     inventory: &Inventory,
     limits: Limits,
-    spared: &HashSet<Arc<str>>,
+    is_spared: &dyn Fn(&str) -> bool,
 ) -> Vec<Job> {
     let metadata = &table.metadata;
-    let oldest_ms = metadata.snapshots().map(|snapshot| snapshot.timestamp_ms()).min();
+    // A file whose snapshot has expired has none, and so counts as older than any time.
     let added_ms = |file: &Arc<LiveFile>| {
-        metadata.snapshot_by_id(file.added_by).map(|snapshot| snapshot.timestamp_ms()).or(oldest_ms)
+        metadata.snapshot_by_id(file.added_by).map(|snapshot| snapshot.timestamp_ms())
     };
     // After an upgrade to v3, files get their row ids only with the next commit.
     let is_usable = |Scan { file, .. }: &&Scan| {
         file.format == DataFileFormat::Parquet
             && (file.first_row_id.is_some() || metadata.format_version() < FormatVersion::V3)
-            && !spared.contains(&file.location)
+            && !is_spared(&file.location)
     };
     let mut jobs = Vec::new();
     for scans in inventory.scans().chunk_by(|a, b| Arc::ptr_eq(&a.of_partition, &b.of_partition)) {

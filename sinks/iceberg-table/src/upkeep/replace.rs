@@ -47,7 +47,11 @@ pub fn replace(
     let (mut revision, mut replaced) = (Revision::default(), Replaced::default());
     let mut deleted = Vec::new();
     for job in jobs {
-        let Some(dead) = job.died(table, &scans)?.and_then(|died| job.remap(&died)) else {
+        let is_seen = |(scan, _): &(Scan, _)| scans.contains_key(&scan.file.location);
+        // An input that a partial inventory lacks may just not have been read.
+        let is_known = !parent.is_partial() || job.inputs.iter().all(is_seen);
+        let died = if is_known { job.died(table, &scans)? } else { None };
+        let Some(dead) = died.and_then(|died| job.remap(&died)) else {
             revision.omitted.extend(job.outputs.iter().map(|(file, _)| file.location.clone()));
             replaced.abandoned += 1;
             continue;

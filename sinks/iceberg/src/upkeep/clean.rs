@@ -7,16 +7,25 @@ use fail::fail_point;
 use frazil_api::{Error, Result};
 use frazil_iceberg_table::upkeep::{self, Expiry};
 use frazil_iceberg_table::{self as table, Table, blocking};
+use iceberg::spec::FormatVersion;
 
+use super::Terms;
 use super::run::{MAX_LISTED, Orphans, Runner};
 use crate::commit::back_off;
 use crate::target::MAX_ATTEMPTS;
 use crate::upsert::graves;
 
+/// After so many the storage is taken to be away.
+const MAX_FAILED_DELETES: usize = 20;
+
 impl Runner<'_> {
     pub(super) async fn expire(&mut self, table: Table) -> Result<bool> {
-        let (target, retention) = (self.target, self.target.shared.config.maintenance.retention);
+        let target = self.target;
+        if table.metadata.format_version() == FormatVersion::V1 {
+            self.run.skipped = Some("snapshot expiry, which needs format version 2 or later");
+        }
         let plan = |table: Table| async move {
+            let retention = Terms::longest(target, &table)?.of_snapshots();
             let planned =
                 blocking(move || Expiry::plan(&table, retention, Utc::now().timestamp_millis()));
             planned.await.map_err(Error::retry)
@@ -62,8 +71,8 @@ impl Runner<'_> {
     }
 
     pub(super) async fn prune(&mut self, table: Table) -> Result<()> {
-        let keyed = self.target.config.keyed.as_ref();
-        let (listed, retention) = (table.clone(), keyed.map(|keyed| keyed.deleted_key_retention));
+        let (listed, retention) =
+            (table.clone(), Terms::longest(self.target, &table)?.of_deleted_keys());
         let files = blocking(move || {
             let graves = retention.map(|age| upkeep::old_files(&listed, graves::ENDING, age));
             Ok([upkeep::old_metadata(&listed)?, graves.transpose()?.unwrap_or_default()].concat())
@@ -74,7 +83,8 @@ impl Runner<'_> {
     }
 
     pub(super) async fn find_orphans(&mut self, table: &Table) -> Result<()> {
-        let (shared, uuid) = (&self.target.shared, table.metadata.uuid());
+        let (target, uuid) = (self.target, table.metadata.uuid());
+        let shared = &target.shared;
         let (config, last) =
             (&shared.config.maintenance, shared.upkeep.searched.lock().get(&uuid).copied());
         if self.is_scheduled && last.is_some_and(|last| last.elapsed() < config.orphan_min_age / 3)
@@ -104,26 +114,41 @@ impl Runner<'_> {
     }
 
     /// Deletes those of the files that have not been written to for `min_age`, and counts them.
-    async fn delete(&self, table: &Table, files: Vec<String>, min_age: Duration) -> Result<u64> {
+    async fn delete(
+        &mut self,
+        table: &Table,
+        files: Vec<String>,
+        min_age: Duration,
+    ) -> Result<u64> {
         let (table, name) = (table.clone(), self.run.name.clone());
         if !upkeep::may_delete(&table) {
             return Ok(0);
         } else if self.run.dry_run {
             return Ok(files.len() as u64);
         }
+        let delete = move |path: &str| -> table::Result<bool> {
+            fail_point!("upkeep.mid-delete");
+            let is_old = min_age.is_zero()
+                || table.storage.find(path)?.is_some_and(|file| file.is_older_than(min_age));
+            Ok(is_old && table.storage.delete(path)?)
+        };
         let deleted = blocking(move || {
-            let mut count = 0;
+            let (mut count, mut failures) = (0, Vec::new());
             for path in files {
-                fail_point!("upkeep.mid-delete");
-                let is_old = min_age.is_zero()
-                    || table.storage.find(&path)?.is_some_and(|file| file.is_older_than(min_age));
-                if is_old && table.storage.delete(&path)? {
-                    tracing::info!(table = %name, %path, "deleted");
-                    count += 1;
+                match delete(&path) {
+                    Ok(false) => {}
+                    Ok(true) => {
+                        tracing::info!(table = %name, %path, "deleted");
+                        count += 1;
+                    }
+                    Err(error) if failures.len() < MAX_FAILED_DELETES => failures.push(error),
+                    Err(error) => return Err(error),
                 }
             }
-            Ok(count)
+            Ok((count, failures))
         });
-        deleted.await.map_err(Error::retry)
+        let (count, failures) = deleted.await.map_err(Error::retry)?;
+        failures.into_iter().for_each(|error| self.run.note("deleting a file", error));
+        Ok(count)
     }
 }

@@ -1,5 +1,8 @@
 //! The tasks that make fewer files of many: compaction, and merging manifests.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use chrono::Utc;
 use fail::fail_point;
 use frazil_api::{Error, Result};
@@ -14,6 +17,15 @@ use crate::upsert::refresh_index;
 /// One commit takes jobs until they have so many files, or the bytes of one full file.
 const FILES_PER_COMMIT: usize = 2000;
 
+/// The key index takes in a rewrite's rows between two commits, so that must not take long.
+const MAX_KEYED_ROWS: u64 = 4_000_000;
+/// How long files are left alone after compacting them has failed, and has been to no avail.
+const SPARE_AFTER_FAILURE: Duration = Duration::from_secs(3600);
+const SPARE_IF_USELESS: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A run gives up after so many files that cannot be read.
+const MAX_CULPRITS: usize = 5;
+
 type Outcome = table::Result<Option<(upkeep::Compacted, Vec<table::data::WrittenFile>)>>;
 
 impl Runner<'_> {
@@ -22,44 +34,69 @@ impl Runner<'_> {
         let layout = Layout::new(&table, &shared.config.write_properties).map_err(Error::retry)?;
         let limits = Limits {
             target_bytes: layout.target_file_bytes() as u64,
-            // A sorted table with keys takes 4 bytes a row, to know where each has gone.
             max_rows: match (&target.config.keyed, layout.sort_order_id()) {
-                (Some(_), Some(_)) => shared.context.memory().limit() as u64 / 8 / 4,
-                _ => u64::from(u32::MAX / 2),
+                // It takes 4 bytes a row to know where sorting has put each.
+                (Some(_), Some(_)) => {
+                    MAX_KEYED_ROWS.min(shared.context.memory().limit() as u64 / 8 / 4)
+                }
+                (Some(_), None) => MAX_KEYED_ROWS,
+                (None, _) => u64::from(u32::MAX / 2),
             },
             quiet_since_ms: Utc::now().timestamp_millis()
                 - shared.config.maintenance.quiet.as_millis() as i64,
         };
         let inventory = target.inventory(&table).await?;
-        let mut jobs = upkeep::jobs(&table, &inventory, limits, &shared.upkeep.spared.lock());
+        let mut jobs = {
+            let mut spared = shared.upkeep.spared.lock();
+            spared.retain(|_, until| *until > Instant::now());
+            upkeep::jobs(&table, &inventory, limits, &|location| spared.contains_key(location))
+        };
         if self.run.dry_run {
             self.run.files_rewritten = jobs.iter().map(|job| job.0.len() as u64).sum();
             self.run.bytes_rewritten = jobs.iter().map(Job::bytes).sum();
             return Ok(false);
         }
-        let (all, mut files, mut bytes) = (jobs.len(), 0, 0);
+        let (all, mut files, mut bytes, mut rows) = (jobs.len(), 0, 0, 0);
         jobs.retain(|job| {
-            let has_room = files < FILES_PER_COMMIT && bytes < limits.target_bytes;
+            rows += job.rows();
+            let has_room =
+                files < FILES_PER_COMMIT && bytes < limits.target_bytes && rows <= limits.max_rows;
+            let is_first = files == 0;
             (files, bytes) = (files + job.0.len(), bytes + job.bytes());
-            has_room
+            is_first || has_room
         });
 
         let (mut done, mut files, has_more) = (Vec::new(), Vec::new(), jobs.len() < all);
+        let mut has_culprit = false;
         for (job, outcome) in self.do_jobs(table, jobs, limits).await? {
-            match outcome {
+            let mut locations: Vec<_> =
+                job.0.iter().map(|scan| scan.file.location.clone()).collect();
+            let rest = match outcome {
                 Ok(Some((compacted, written))) => {
                     done.push(compacted);
                     files.extend(written);
                     continue;
                 }
-                Err(error) if error.kind != table::ErrorKind::Invalid => {
+                Ok(None) => SPARE_IF_USELESS,
+                Err(error) => {
+                    let text = error.to_string();
+                    let is_named = |location: &Arc<str>| {
+                        location.rsplit('/').next().is_some_and(|name| text.contains(name))
+                    };
+                    if locations.iter().any(is_named) {
+                        locations.retain(is_named);
+                        has_culprit = true;
+                    }
                     self.run.note("compaction", error);
-                    continue;
+                    SPARE_AFTER_FAILURE
                 }
-                Err(error) => self.run.note("compaction", error),
-                Ok(None) => {}
-            }
-            shared.upkeep.spared.lock().extend(job.0.iter().map(|scan| scan.file.location.clone()));
+            };
+            let until = Instant::now() + rest;
+            shared
+                .upkeep
+                .spared
+                .lock()
+                .extend(locations.into_iter().map(|location| (location, until)));
         }
         let (replaced, run) = (rewrite::compaction(&target, done, files).await?, &mut self.run);
         run.files_rewritten += replaced.files;
@@ -70,7 +107,7 @@ impl Runner<'_> {
         run.delete_files_removed += replaced.delete_files;
         run.rewrites_abandoned += replaced.abandoned;
         if replaced.files == 0 {
-            return Ok(false);
+            return Ok(has_culprit && self.run.errors.len() < MAX_CULPRITS);
         }
         tracing::info!(
             table = run.name,
@@ -80,7 +117,7 @@ impl Runner<'_> {
         );
         refresh_index(&target).await?;
         // Where many files have become a few, those may make up a tier of their own.
-        Ok(has_more || inventory.is_partial() || !self.is_scheduled)
+        Ok(has_more || has_culprit || inventory.is_partial() || !self.is_scheduled)
     }
 
     async fn do_jobs(

@@ -5,8 +5,9 @@ mod merge;
 mod pace;
 mod rewrite;
 mod run;
+mod terms;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -20,6 +21,7 @@ use uuid::Uuid;
 
 pub(crate) use self::run::Run;
 use self::run::{Occasion, run};
+pub(crate) use self::terms::Terms;
 use crate::definition::CREATED_BY;
 use crate::ledger::Ledger;
 use crate::tables::Tables;
@@ -39,8 +41,8 @@ pub(crate) struct Upkeep {
     schedule: Mutex<Option<AbortHandle>>,
     /// When each table was last searched for orphans.
     searched: Mutex<HashMap<Uuid, Instant>>,
-    /// Files that could not be compacted, or only to no avail. They are left alone from then on.
-    spared: Mutex<HashSet<Arc<str>>>,
+    /// Files that could not be compacted, or only to no avail. They are left alone until then.
+    spared: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
 impl Upkeep {
@@ -109,6 +111,7 @@ pub(crate) async fn on_request(shared: &Arc<Shared>, request: &Maintenance) -> O
         targets.retain(|target| target.config.name.to_string() == *name);
         targets.first()?;
     }
+    shared.upkeep.spared.lock().clear();
     let mut runs = Vec::new();
     for target in targets {
         let _turn = TURN.lock().await;

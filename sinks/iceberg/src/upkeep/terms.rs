@@ -1,0 +1,89 @@
+//! How long a table keeps its history when several connectors write it: as long as any of them asks.
+//!
+//! A connector that asks for anything says so in a table property, with its next commit.
+
+use std::time::Duration;
+
+use frazil_api::Result;
+use frazil_iceberg_table::Table;
+use frazil_iceberg_table::upkeep::Retention;
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::parse_versioned;
+use crate::target::Target;
+
+/// With the connector's name, this is the table property.
+const KEY: &str = "frazil.retention.";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct Terms {
+    v: u32,
+    snapshot_max_age_ms: Option<i64>,
+    snapshot_min_keep: Option<i64>,
+    deleted_keys_ms: Option<u64>,
+}
+
+impl Terms {
+    fn own(target: &Target) -> Self {
+        let Retention { max_age_ms, min_keep } = target.shared.config.maintenance.retention;
+        let versioned = target.config.keyed.as_ref().filter(|keyed| keyed.version_column.is_some());
+        Self {
+            v: VERSION,
+            snapshot_max_age_ms: max_age_ms,
+            snapshot_min_keep: min_keep,
+            deleted_keys_ms: versioned.map(|keyed| keyed.deleted_key_retention.as_millis() as u64),
+        }
+    }
+
+    /// The property that a commit must set, if the table does not have our terms yet.
+    pub(crate) fn declaration(target: &Target, table: &Table) -> Option<(String, String)> {
+        let (key, own) = (key(target), Self::own(target));
+        let text = serde_json::to_string(&own).expect("a flat struct serializes");
+        let is_news = match table.property(&key) {
+            Some(stored) => stored != text,
+            None => own != Self { v: VERSION, ..Self::default() },
+        };
+        is_news.then_some((key, text))
+    }
+
+    /// The longest of each, among ours and those that other connectors have declared.
+    pub(super) fn longest(target: &Target, table: &Table) -> Result<Self> {
+        let (own_key, mut terms) = (key(target), Self::own(target));
+        let declared = table.metadata.properties().iter();
+        for (key, text) in declared.filter(|(key, _)| key.starts_with(KEY) && **key != own_key) {
+            let other: Self = parse_versioned(text, VERSION).map_err(|error| error.context(key))?;
+            terms.snapshot_max_age_ms = terms.snapshot_max_age_ms.max(other.snapshot_max_age_ms);
+            terms.snapshot_min_keep = terms.snapshot_min_keep.max(other.snapshot_min_keep);
+            terms.deleted_keys_ms = terms.deleted_keys_ms.max(other.deleted_keys_ms);
+        }
+        Ok(terms)
+    }
+
+    pub(super) fn of_snapshots(self) -> Retention {
+        Retention { max_age_ms: self.snapshot_max_age_ms, min_keep: self.snapshot_min_keep }
+    }
+
+    pub(super) fn of_deleted_keys(self) -> Option<Duration> {
+        self.deleted_keys_ms.map(Duration::from_millis)
+    }
+}
+
+fn key(target: &Target) -> String {
+    format!("{KEY}{}", target.shared.context.connector())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_written_unchanged() {
+        let text =
+            r#"{"v":1,"snapshot-max-age-ms":5,"snapshot-min-keep":null,"deleted-keys-ms":7}"#;
+        let terms: Terms = parse_versioned(text, VERSION).unwrap();
+        assert_eq!(terms.of_deleted_keys(), Some(Duration::from_millis(7)));
+        assert_eq!(serde_json::to_string(&terms).unwrap(), text);
+    }
+}
