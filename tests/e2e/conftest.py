@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("avro_model", "changes", "scenario")
 from scenario import Scenario  # noqa: E402
 from stack.catalogs import RestCatalogServer  # noqa: E402
 from stack.kafka import Broker, Kafka  # noqa: E402
+from stack.spark import SparkServer  # noqa: E402
 
 ADDRESSES = pytest.StashKey[dict[str, str]]()
 
@@ -49,7 +50,7 @@ def pytest_runtest_makereport(item):
     report = yield
     scenario = getattr(item, "funcargs", {}).get("scenario")
     if report.failed and scenario:
-        for worker in scenario.workers:
+        for worker in (worker for worker in scenario.workers if worker.log_path.exists()):
             report.sections.append((str(worker.log_path), worker.log_tail(30)))
     return report
 
@@ -62,6 +63,12 @@ def kafka(pytestconfig):
 @pytest.fixture(scope="session")
 def rest_catalog_url(pytestconfig):
     return pytestconfig.stash[ADDRESSES]["catalog"]
+
+
+@pytest.fixture(scope="session")
+def spark(rest_catalog_url, tmp_path_factory):
+    with SparkServer(tmp_path_factory.mktemp("spark"), rest_catalog_url) as server:
+        yield server.await_ready()
 
 
 @pytest.fixture

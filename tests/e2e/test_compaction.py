@@ -17,6 +17,7 @@ from upkeep import (
     damaged,
     keeping,
     maintenance,
+    missing,
     seconds_since_written,
 )
 
@@ -106,6 +107,17 @@ def test_only_a_partition_that_has_gone_quiet_gets_its_last_pass(scenario):
     feed.run()
 
     assert (feed.sizes("closed"), feed.sizes("busy")) == ([2], [1, 1, 1])
+
+
+def test_files_whose_snapshots_have_expired_count_as_quiet(scenario):
+    feed = Tended(scenario, BY_DEPOT | keeping(1))
+    feed.fill(1, 1, depot="closed")
+    feed.fill(1, 1, depot="busy")
+    assert feed.run()["files_rewritten"] == 0
+
+    feed.run()
+
+    assert (feed.sizes("closed"), feed.sizes("busy")) == ([2], [1, 1])
 
 
 def test_the_schedule_merges_tiers_and_then_makes_the_last_pass(scenario):
@@ -223,19 +235,21 @@ def test_a_delete_file_whose_data_file_is_gone_is_dropped(scenario):
     assert delete_counts(scenario) == []
 
 
-def test_a_partition_that_cannot_be_read_is_reported_and_the_others_are_compacted(scenario):
+@pytest.mark.parametrize("harm", [damaged, missing])
+def test_a_file_that_cannot_be_read_is_reported_and_the_others_are_compacted(scenario, harm):
     feed = Tended(scenario, BY_DEPOT | QUIET)
-    for _ in range(2):
+    for _ in range(3):
         feed.fill_depots(a=1, broken=1, z=1)
     victim = next(local_path(f.file_path) for f in feed.data_files() if f.partition[0] == "broken")
 
-    with damaged(victim):
-        assert victim.name in str(feed.run(clean=False)["errors"])
+    with harm(victim):
+        (error,) = feed.run(clean=False)["errors"]
 
-    assert [feed.sizes(depot) for depot in ("a", "broken", "z")] == [[2], [1, 1], [2]]
+    assert victim.name in error
+    assert [feed.sizes(depot) for depot in ("a", "broken", "z")] == [[3], [1, 2], [3]]
     feed.connector.await_healthy()
     feed.run()
-    assert feed.sizes() == [2, 2, 2]
+    assert feed.sizes() == [3, 3, 3]
 
 
 @pytest.mark.parametrize("version", [1, 3], ids=["v1", "v3"])
@@ -266,26 +280,40 @@ def test_ten_small_manifests_are_merged_and_their_entries_keep_their_history(sce
     feed.check()
 
 
-def test_a_sorted_rewrite_stays_within_its_memory_and_its_share_of_a_core(scenario):
-    feed = Tended(scenario, QUIET | maintenance(cpu_percent=50))
-    count, padding = 5000, "0123456789abcdef" * 2048
-    # These are 156 MiB, so more than the whole process may take.
-    rows = pa.table({"id": range(count), "padding": pa.repeat(padding, count)})
+def create_two_wide_files_to_sort(scenario, count):
+    """Each row has 32 KiB."""
+    rows = pa.table({"id": range(count), "padding": pa.repeat("0123456789abcdef" * 2048, count)})
     table = scenario.catalog.create_table(scenario.table_name, rows.schema)
     table.append(rows.slice(0, count // 2))
     table.append(rows.slice(count // 2))
     table.update_sort_order().desc("id", IdentityTransform()).commit()
+
+
+def test_a_sorted_rewrite_stays_within_its_memory(scenario):
+    feed = Tended(scenario, QUIET)
+    # These are 156 MiB, so more than the whole process may take.
+    create_two_wide_files_to_sort(scenario, 5000)
     worker = feed.start("--memory", "128MiB").worker
     scenario.await_members(1)
+
+    feed.run()
+
+    assert worker.memory_bytes("VmHWM") < 128 << 20
+    (file,) = live_files(scenario.table())
+    assert [row["id"] for row in rows_in(file, "id")] == list(range(5000))[::-1]
+
+
+def test_a_scheduled_rewrite_stays_within_its_share_of_a_core(scenario):
+    feed = Tended(scenario, QUIET | SCHEDULED | maintenance(enabled="true", cpu_percent=25))
+    create_two_wide_files_to_sort(scenario, 1500)
+    worker = feed.start().worker
 
     def cpu_seconds():
         fields = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     used, started = cpu_seconds(), time.monotonic()
-    feed.run()
+    scenario.wait_for("the rewrite", lambda: len(feed.data_files()) == 1)
 
-    assert cpu_seconds() - used < 0.6 * (time.monotonic() - started) + 0.3
-    assert worker.memory_bytes("VmHWM") < 128 << 20
-    (file,) = live_files(scenario.table())
-    assert [row["id"] for row in rows_in(file, "id")] == list(range(count))[::-1]
+    used, elapsed = cpu_seconds() - used, time.monotonic() - started
+    assert used < 0.3 * elapsed + 0.15

@@ -6,6 +6,7 @@ from upkeep import (
     DELETE_ORPHANS,
     QUIET,
     SCHEDULED,
+    SHORT_LOG,
     Tended,
     age,
     damaged,
@@ -21,7 +22,6 @@ from stack.tables import local_path, read_rows
 MAX_AGE = "history.expire.max-snapshot-age-ms"
 MIN_KEEP = "history.expire.min-snapshots-to-keep"
 HOUR_MS = 3_600_000
-SHORT_LOG = {"iceberg.tables.auto-create-props.write.metadata.previous-versions-max": "2"}
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,36 @@ def test_of_the_config_and_the_table_the_one_that_keeps_more_wins(scenario):
     assert kept(maintenance(snapshot_max_age_ms=HOUR_MS), {MAX_AGE: 1}) == 6
     assert kept(keeping(1), {MIN_KEEP: 5}) == 5
     assert kept(keeping(4), {MIN_KEEP: 1}) == 4
+
+
+@pytest.mark.parametrize(("asked", "kept"), [(keeping(3), 3), ({}, 5)], ids=["three", "default"])
+def test_a_second_connector_expires_nothing_that_the_first_keeps(scenario, asked, kept):
+    other = scenario.sibling()
+    other.namespace, other.table_name = scenario.namespace, scenario.table_name
+    first, second = Tended(scenario, asked), Tended(other, keeping(1))
+    first.fill(1, 1, 1, 1)
+    second.start_beside(first)
+    second.add(put(100, 0))
+    snapshots = first.snapshot_ids()
+
+    for feed in (second, first):
+        feed.run()
+        assert first.snapshot_ids() == snapshots[-kept:]
+
+    assert scenario.ids() == [0, 1, 2, 3, 100]
+
+
+def test_a_v1_table_is_not_expired_and_the_run_says_so(scenario):
+    feed = Tended(scenario, format_version(1) | QUIET | keeping(1))
+    feed.fill(1, 1)
+    snapshots, files = feed.snapshot_ids(), feed.on_disk()
+
+    run = feed.run()
+
+    assert run["skipped"].startswith("snapshot expiry, ")
+    assert (run["files_rewritten"], run["snapshots_expired"]) == (2, 0)
+    assert feed.snapshot_ids()[:-1] == snapshots
+    assert feed.on_disk() >= files
 
 
 @on_both_catalogs
@@ -179,8 +209,11 @@ def test_metadata_files_that_have_left_the_log_are_deleted_unless_the_table_forb
 
     table = scenario.table()
     log = [table.metadata_location, *(entry.metadata_file for entry in table.metadata.metadata_log)]
-    assert feed.on_disk("*.metadata.json") == set(map(local_path, log))
-    assert feed.logged_deletions() == before - set(map(local_path, log))
+    # The REST catalog leaves a file with another UUID when it finds that the namespace is missing.
+    left = feed.on_disk("*.metadata.json")
+    own = {path for path in left if str(table.metadata.table_uuid) in path.read_text()}
+    assert own == set(map(local_path, log))
+    assert feed.logged_deletions() == before - left
 
 
 def test_deleted_keys_outlive_their_snapshots_but_not_their_retention(scenario):

@@ -5,14 +5,7 @@ from pyiceberg.manifest import DataFileContent
 
 from scenario import NO_TIMED_COMMITS, on_catalogs
 from schemas import EVENT
-from stack.spark import SparkServer
 from stack.tables import file_faults, live_files, read_rows
-
-
-@pytest.fixture(scope="session")
-def spark(rest_catalog_url, tmp_path_factory):
-    with SparkServer(tmp_path_factory.mktemp("spark"), rest_catalog_url) as server:
-        yield server.await_ready()
 
 
 @on_catalogs("rest")

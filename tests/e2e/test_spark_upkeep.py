@@ -3,12 +3,11 @@
 import itertools
 import threading
 
-import pytest
 from upkeep import BY_DEPOT, SCHEDULED, Tended, in_background, maintenance
 
 from changes import UPSERT, format_version, put, tombstone, tuples
 from scenario import on_catalogs
-from stack.spark import SparkError, SparkServer
+from stack.spark import SparkError
 from stack.tables import read_rows
 
 CONFIG = {
@@ -18,12 +17,6 @@ CONFIG = {
     "iceberg.control.commit.interval-ms": "1000",
     "iceberg.tables.auto-create-props.commit.retry.num-retries": "20",
 }
-
-
-@pytest.fixture(scope="module")
-def spark(rest_catalog_url, tmp_path_factory):
-    with SparkServer(tmp_path_factory.mktemp("spark"), rest_catalog_url) as server:
-        yield server.await_ready()
 
 
 @on_catalogs("rest")

@@ -8,6 +8,7 @@ from upkeep import (
     DELETE_ORPHANS,
     QUIET,
     SCHEDULED,
+    SHORT_LOG,
     UPKEEP_FAILPOINTS,
     Tended,
     age,
@@ -73,7 +74,9 @@ def test_a_kill_during_upkeep(scenario, version, failpoint):
     prove_recovery(feed)
 
 
-@pytest.mark.parametrize("failpoint", ["rewrite.before-commit", "rewrite.after-commit"])
+@pytest.mark.parametrize(
+    "failpoint", ["manifest.after-write", "rewrite.before-commit", "rewrite.after-commit"]
+)
 def test_a_kill_while_manifests_are_merged(scenario, failpoint):
     feed = Tended(scenario, EVERY_TASK | BY_DEPOT)
     for depot in "abcdefghijk":
@@ -81,8 +84,33 @@ def test_a_kill_while_manifests_are_merged(scenario, failpoint):
 
     kill_during_a_run(feed, failpoint)
 
-    assert feed.rewrites() == (["manifests"] if "after" in failpoint else [])
+    assert feed.rewrites() == (["manifests"] if failpoint == "rewrite.after-commit" else [])
     prove_recovery(feed)
+
+
+@pytest.mark.parametrize("task", ["old-metadata", "orphans"])
+def test_a_kill_between_two_deletions_of_litter(scenario, task):
+    feed = Tended(scenario, UPSERT | DELETE_ORPHANS | (SHORT_LOG if task != "orphans" else {}))
+    feed.fill(3)
+    feed.set_properties({"write.metadata.delete-after-commit.enabled": "false"})
+    feed.fill(1, 1, 1)
+    change = scenario.table().transaction()
+    change.remove_properties("write.metadata.delete-after-commit.enabled").commit_transaction()
+    for path in feed.paths():
+        path.with_name(f"lost-{path.name}").write_bytes(b"an orphan")
+    before = feed.on_disk()
+    age(before, days=4)
+
+    kill_during_a_run(feed, "upkeep.mid-delete@2")
+
+    (gone,) = before - feed.on_disk()
+    assert gone.suffix == (".parquet" if task == "orphans" else ".json")
+    feed.run()
+    assert feed.strays() == set()
+    table = scenario.table()
+    assert len(feed.on_disk("*.metadata.json")) == len(table.metadata.metadata_log) + 1
+    feed.add(put(1, -2), tombstone(2))
+    feed.check()
 
 
 # A gateway that retries a commit which has landed gets 409 for it.
@@ -130,8 +158,9 @@ def test_a_step_that_the_catalog_keeps_refusing_is_reported_and_stops_no_ingesti
     audit(scenario.table())
     refusal.lift()
     feed.restart()
-    scenario.wait_for("the work to be done", lambda: len(feed.snapshot_ids()) == 1)
+    assert feed.await_runs(2)["errors"] == []
     feed.stop()
+    assert (len(feed.snapshot_ids()), feed.rewrites()) == (1, ["compaction"])
     feed.check()
 
 

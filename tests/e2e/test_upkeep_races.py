@@ -22,6 +22,10 @@ from stack.tables import change_in_java, read_rows_in_java
 WRITTEN = "compaction.after-write"
 
 
+def undo_the_last_commit(feed):
+    feed.scenario.table().manage_snapshots().rollback_to_snapshot(feed.snapshot_ids()[-2]).commit()
+
+
 @on_v2_and_v3
 @pytest.mark.parametrize("first", ["deletes", "rewrite"])
 def test_a_rewrite_that_races_with_deletes_brings_no_row_back(scenario, version, first):
@@ -130,19 +134,20 @@ def test_an_input_that_dies_whole_during_a_rewrite_stays_dead(scenario, sort_by)
 def test_a_rewrite_that_was_overtaken_is_abandoned(scenario, cause):
     config = {
         "most-rows-died": UPSERT,
+        "rollback": UPSERT,
         "sorted-append-only": {"iceberg.tables.default-sort-by": "qty"},
     }
     feed = Tended(scenario, QUIET | config.get(cause, {}))
     feed.fill(5, 5, 5)
+    if cause == "rollback":
+        feed.add(tombstone(0))
 
     with feed.halted_at(WRITTEN) as run:
         (output,) = feed.strays()
         if cause == "most-rows-died":
             feed.add(*map(tombstone, range(1, 13)))
         elif cause == "rollback":
-            scenario.table().manage_snapshots().rollback_to_snapshot(
-                feed.snapshot_ids()[-2]
-            ).commit()
+            undo_the_last_commit(feed)
         elif cause == "sorted-append-only":
             scenario.table().delete("id < 5")
             feed.note(map(tombstone, range(5)))
@@ -153,6 +158,20 @@ def test_a_rewrite_that_was_overtaken_is_abandoned(scenario, cause):
     assert not output.exists()
     feed.fill(1)
     assert scenario.ids() == sorted(feed.expected)
+
+
+@on_catalogs("sqlite")
+def test_an_input_that_is_rolled_back_during_a_rewrite_is_ingested_once_again(scenario):
+    feed = Tended(scenario, QUIET)
+    feed.fill(5, 5, 5)
+
+    with feed.halted_at(WRITTEN) as run:
+        undo_the_last_commit(feed)
+
+    assert run["rewrites_abandoned"] == 0
+    assert scenario.ids() == list(range(10))
+    feed.fill(1)
+    feed.check()
 
 
 @on_catalogs("rest")

@@ -55,13 +55,14 @@ def file_count(scenario, name):
 def test_health_describes_the_table_before_and_after_a_run(scenario):
     def health(delete_files, deleted_rows):
         table, sizes = scenario.table(), [file.file_size_in_bytes for file in feed.data_files()]
+        manifests = table.current_snapshot().manifests(table.io)
         return {
             "data_files": len(sizes),
             "data_bytes": sum(sizes),
             "median_file_bytes": statistics.median(sizes),
             "delete_files": delete_files,
             "deleted_rows": deleted_rows,
-            "manifests": len(table.current_snapshot().manifests(table.io)),
+            "manifests": sum(m.has_added_files() or m.has_existing_files() for m in manifests),
             "snapshots": len(table.snapshots()),
         }
 
@@ -155,7 +156,7 @@ def test_wrong_requests_and_settings_are_refused(scenario):
         ("/connectors/nobody/upkeep", 404, "nobody"),
         (f"{route}?table={unrelated}", 404, unrelated),
         (f"{route}?dry_run=perhaps", 400, "dry_run"),
-        (f"{route}?dryrun=true", 400, "dryrun"),
+        (f"{route}?dryrun=true", 400, "dry_run"),
     ]:
         assert word in worker.call("POST", path, expect=status)["message"]
     assert feed.sizes() == [1, 1]

@@ -6,6 +6,7 @@ import pytest
 
 from changes import (
     DEBEZIUM,
+    TRANSFORM,
     UPSERT,
     VERSION_COLUMN,
     Feed,
@@ -87,7 +88,8 @@ def test_a_deleted_keys_version_outlives_the_index_and_the_snapshot(scenario):
     feed.apply(*(write(number, 10) for number in range(1, 5)))
     # Key 3 is deleted by an older change, and key 5 before its row has arrived.
     feed.apply(delete(1, 20), tombstone(1), delete(3, 9), delete(5, 20))
-    feed.apply(tombstone(2), delete(4, 20))
+    # Deletes have versions here, so a tombstone alone does nothing.
+    feed.apply(delete(2, 10), tombstone(3), delete(4, 20))
     late = [write(1, 19), write(2, 9), write(5, 19)]
     feed.apply(*late, partition=1)
     assert feed.rows() == [(3, 10)]
@@ -102,6 +104,17 @@ def test_a_deleted_keys_version_outlives_the_index_and_the_snapshot(scenario):
     assert feed.rows("id", "_version") == [(3, 10), (4, 21)]
     assert feed.report("changes")["stale"] == len(late)
     assert scenario.table().schema().column_names == ["id", "qty", "depot", "_version"]
+
+
+def test_the_transforms_delete_applies_whatever_version_its_row_has(scenario):
+    feed = Feed(scenario, TRANSFORM | {VERSION_COLUMN: "qty"})
+    feed.apply(debezium("c", item(1, 10)), debezium("c", item(2, 10)))
+
+    # Debezium may put zeros into `before`, in the place of all values but the key.
+    feed.apply(debezium("d", before=item(1, 0)), debezium("u", item(2, 9)))
+    feed.apply(debezium("u", item(1, 9)))
+
+    assert feed.rows() == [(2, 10)]
 
 
 @pytest.mark.parametrize("index", ["kept", "lost"])

@@ -53,6 +53,7 @@ SCHEDULED = maintenance(enabled=None, interval_ms=200)
 # Every partition is always due for its last pass.
 QUIET = maintenance(quiet_ms=1)
 DELETE_ORPHANS = maintenance(delete_orphans="true")
+SHORT_LOG = {"iceberg.tables.auto-create-props.write.metadata.previous-versions-max": "2"}
 BY_DEPOT = {"iceberg.tables.default-partition-by": "depot"}
 
 
@@ -240,6 +241,15 @@ def damaged(path: Path) -> Iterator[None]:
         yield
     finally:
         path.write_bytes(content)
+
+
+@contextmanager
+def missing(path: Path) -> Iterator[None]:
+    aside = path.rename(path.with_name("aside"))
+    try:
+        yield
+    finally:
+        aside.rename(path)
 
 
 def audit(table: Table) -> None:

@@ -163,7 +163,9 @@ def data_and_deletes(table: Table, branch: str = "main") -> tuple[list[Row], lis
             entries: list[Any] = list(fastavro.reader(stream))
         for entry in entries:
             if entry["status"] != ManifestEntryStatus.DELETED:
-                file = entry["data_file"] | {"spec_id": manifest.partition_spec_id}
+                # Format version 1 has data files alone, and no field that says so.
+                file = {"content": DataFileContent.DATA, **entry["data_file"]}
+                file["spec_id"] = manifest.partition_spec_id
                 (data if file["content"] == DataFileContent.DATA else deletes).append(file)
     return data, deletes
 
