@@ -116,8 +116,12 @@ pub(crate) async fn commit(State(api): Shared, Name(name): Name) -> Reply {
     Ok(Json(wire::offsets(&api.worker.commit(&name).await?)))
 }
 
-pub(crate) async fn tables(State(api): Shared, Name(name): Name) -> Reply {
-    Ok(Json(json!({"tables": api.worker.describe_targets(&name).await?, "name": name})))
+pub(crate) async fn tables(State(api): Shared, Name(name): Name, parameters: Parameters) -> Reply {
+    let tables = match parameters?.iter().find(|(key, _)| key == "table") {
+        Some((_, table)) => api.worker.look_at(&name, table).await?,
+        None => api.worker.describe_targets(&name).await?,
+    };
+    Ok(Json(json!({"tables": tables, "name": name})))
 }
 
 /// A mistyped parameter is refused, since it might have been meant to make this a dry run.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use frazil_api::{
-    Bookmark, Bounds, Error, Membership, Offsets, Partition, Reader, Rebalance, Result, TopicIds,
-    async_trait,
+    Bookmark, Bounds, Error, Membership, Offsets, Partition, Reader, Rebalance, Result, Survey,
+    Surveyor, TopicIds, async_trait,
 };
 use parking_lot::Mutex;
 use rdkafka::Offset;
@@ -107,6 +107,14 @@ impl Group {
             offsets.collect()
         })
         .await
+    }
+}
+
+#[async_trait]
+impl Surveyor for Group {
+    async fn survey(&self, others: &BTreeSet<Arc<str>>) -> Result<Survey> {
+        let (config, others) = (self.config.clone(), others.clone());
+        self.ask(move |member| topics::survey(member, &config, &others)).await
     }
 }
 

@@ -5,12 +5,13 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use frazil_api::Result;
+use frazil_api::{Result, Survey, SurveyedTopic};
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
 use crate::client::TIMEOUT;
@@ -51,10 +52,7 @@ fn check(
     subscribed: &mut BTreeSet<String>,
 ) -> Result<Vec<String>> {
     let outage = |error: String| member.context().state.observer.outage(config.brokers(), error);
-    let wanted = match &config.subscription {
-        Subscription::Topics(topics) => topics.clone(),
-        Subscription::Pattern(pattern) => matching(member, pattern).map_err(outage)?,
-    };
+    let wanted = wanted(member, config).map_err(outage)?;
     let mut waits = Vec::new();
     if wanted.is_empty() {
         waits.push("no topic matches topics.regex yet".to_owned());
@@ -67,7 +65,7 @@ fn check(
                 continue;
             }
             Err(code) => waits.push(format!("topic {name} cannot be read: {code}")),
-            Ok(topic) if topic.has_leaders => {}
+            Ok(topic) if !topic.are_led.contains(&false) => {}
             Ok(_) => waits.push(format!("topic {name} has a partition without a leader")),
         }
         existing.insert(name);
@@ -82,6 +80,52 @@ fn check(
         *subscribed = existing;
     }
     Ok(waits)
+}
+
+/// Where the partitions of the connector's topics end, and those of these others.
+pub(crate) fn survey(
+    member: &Member,
+    config: &KafkaConfig,
+    others: &BTreeSet<Arc<str>>,
+) -> Result<Survey, String> {
+    let (mut survey, own) = (Survey::new(SystemTime::now()), wanted(member, config)?);
+    let all = own.iter().cloned().chain(others.iter().map(ToString::to_string)).collect();
+    let mut list = TopicPartitionList::new();
+    for (name, topic) in admin::describe_topics(member.client(), &all)? {
+        let topic = match topic {
+            Ok(topic) => topic,
+            Err(code)
+                if code == RDKafkaErrorCode::UnknownTopicOrPartition || !own.contains(&name) =>
+            {
+                continue;
+            }
+            Err(code) => return Err(format!("topic {name}: {code}")),
+        };
+        for (index, _) in (0..).zip(&topic.are_led).filter(|(_, is_led)| **is_led) {
+            list.add_partition_offset(&name, index, Offset::End).map_err(|e| e.to_string())?;
+        }
+        let mut surveyed = SurveyedTopic::default();
+        (surveyed.id, surveyed.is_subscribed) = (topic.id, own.contains(&name));
+        surveyed.ends = vec![None; topic.are_led.len()];
+        survey.topics.insert(name.into(), surveyed);
+    }
+    // Without an answer the ends stay unknown, but the partitions are known to be there.
+    let answer = (list.count() > 0).then(|| member.offsets_for_times(list, TIMEOUT).ok()).flatten();
+    for item in answer.iter().flat_map(TopicPartitionList::elements) {
+        let topic = survey.topics.get_mut(item.topic());
+        let end = topic.and_then(|topic| topic.ends.get_mut(item.partition() as usize));
+        if let (Some(end), Ok(()), Offset::Offset(offset)) = (end, item.error(), item.offset()) {
+            *end = Some(offset);
+        }
+    }
+    Ok(survey)
+}
+
+fn wanted(member: &Member, config: &KafkaConfig) -> Result<BTreeSet<String>, String> {
+    match &config.subscription {
+        Subscription::Topics(topics) => Ok(topics.clone()),
+        Subscription::Pattern(pattern) => matching(member, pattern),
+    }
 }
 
 fn matching(member: &Member, pattern: &Regex) -> Result<BTreeSet<String>, String> {

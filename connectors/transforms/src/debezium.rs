@@ -131,7 +131,9 @@ impl Debezium {
         let notes = batch.values().schema_ref().metadata().clone();
         let values =
             RecordBatch::try_new(Schema::new_with_metadata(fields, notes).into(), columns)?;
-        batch.with_values(values)
+        let kept = ["op", "source"].map(|name| batch.values().schema_ref().index_of(name));
+        let kept = batch.values().project(&kept.into_iter().collect::<Result<Vec<_>, _>>()?)?;
+        batch.with_envelopes(kept)?.with_values(values)
     }
 
     fn cdc(&self, batch: &Batch, envelopes: &Envelopes<'_>) -> Result<StructArray> {

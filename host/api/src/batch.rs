@@ -20,6 +20,7 @@ pub struct Batch {
     route: Option<Route>,
     /// Missing unless the host has decoded the keys.
     keys: Option<Result<RecordBatch>>,
+    envelopes: Option<RecordBatch>,
     is_tombstones: bool,
 }
 
@@ -32,8 +33,17 @@ impl Batch {
         }
         let topic = origins.topic().clone();
         let (indexes, route, keys) = (indexes.into(), None, None);
-        Self { topic, values: values.clone(), origins, indexes, route, keys, is_tombstones: false }
-            .with_values(values)
+        Self {
+            topic,
+            values: values.clone(),
+            origins,
+            indexes,
+            route,
+            keys,
+            envelopes: None,
+            is_tombstones: false,
+        }
+        .with_values(values)
     }
 
     /// Makes a batch of records that have no value. Its rows have no columns.
@@ -65,6 +75,19 @@ impl Batch {
             return Err(Error::fatal("a plugin made more or fewer keys than rows"));
         }
         Ok(Self { keys: Some(keys), ..self })
+    }
+
+    /// What a transform has kept, row for row, of the envelopes that it took these rows from.
+    pub fn envelopes(&self) -> Option<&RecordBatch> {
+        self.envelopes.as_ref()
+    }
+
+    /// Keeps facts about the rows that are not to be stored with them.
+    pub fn with_envelopes(self, envelopes: RecordBatch) -> Result<Self> {
+        if envelopes.num_rows() != self.len() {
+            return Err(Error::fatal("a plugin made more or fewer envelopes than rows"));
+        }
+        Ok(Self { envelopes: Some(envelopes), ..self })
     }
 
     /// The number of rows.
@@ -132,6 +155,7 @@ impl Batch {
                 Some(Ok(keys)) => Some(Ok(filter_record_batch(keys, keep)?)),
                 unusable => unusable.clone(),
             },
+            envelopes: self.envelopes().map(|all| filter_record_batch(all, keep)).transpose()?,
             indexes: UInt32Array::from_iter_values(kept.map(|(&index, _)| index)),
             ..self.clone()
         })

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::{DiskBudget, MemoryBudget, Result};
+use crate::{DiskBudget, MemoryBudget, PerTable, Result};
 
 /// A connector's surroundings. Cloning is cheap.
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub struct Context {
     state: Arc<dyn StateStore>,
     memory: MemoryBudget,
     disk: DiskBudget,
+    commit_processors: Vec<PerTable>,
     runtime: Handle,
 }
 
@@ -37,6 +38,7 @@ impl Context {
             state,
             memory,
             disk,
+            commit_processors: Vec::new(),
             runtime,
         }
     }
@@ -45,6 +47,17 @@ impl Context {
     #[must_use]
     pub fn with_disk(self, disk: DiskBudget) -> Self {
         Self { disk, ..self }
+    }
+
+    /// Gives the connector's sink commit processors to run.
+    #[must_use]
+    pub fn with_commit_processors(self, commit_processors: Vec<PerTable>) -> Self {
+        Self { commit_processors, ..self }
+    }
+
+    /// Those that the config names, for a sink that [runs them](crate::Sink::runs_commit_processors).
+    pub fn commit_processors(&self) -> &[PerTable] {
+        &self.commit_processors
     }
 
     /// The connector's name.

@@ -14,6 +14,7 @@
 //! This crate knows nothing of Kafka, Avro, Iceberg or HTTP.
 
 mod batch;
+mod commit;
 mod config;
 mod context;
 mod convert;
@@ -32,6 +33,10 @@ mod source;
 
 pub use async_trait::async_trait;
 pub use batch::Batch;
+pub use commit::{
+    Accumulator, Accumulators, AnyProcessor, Commit, CommitProcessor, Entries, Grain, PerTable,
+    Position, Processors, Rows, TableState,
+};
 pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};
 pub use context::{Context, MemoryState, StateStore};
 pub use convert::{Converted, Converter, PerTask, Rejects, Transform};
@@ -41,8 +46,13 @@ pub use error::{Error, ErrorKind, Result};
 pub use exchange::{Exchange, Parcel};
 pub use memory::{Charge, MemoryAccount, MemoryBudget};
 pub use offsets::{Offsets, Partition, TopicIds};
-pub use plugin::{ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin, TransformPlugin};
+pub use plugin::{
+    CommitProcessorPlugin, ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin,
+    TransformPlugin,
+};
 pub use records::{Origins, Part, Record, Records, RecordsBuilder};
 pub use route::{Distribution, Route};
 pub use sink::{Claim, Maintenance, Progress, Sink, SinkSession, SinkWriter};
-pub use source::{Bookmark, Bounds, Fetch, Membership, Reader, Rebalance, Source};
+pub use source::{
+    Bookmark, Bounds, Fetch, Membership, Reader, Rebalance, Source, Survey, SurveyedTopic, Surveyor,
+};

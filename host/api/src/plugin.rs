@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Context, Converter, Key, Part, PerTask, Refused, Settings, Sink, Source, Transform};
+use crate::{
+    Context, Converter, Key, Part, PerTable, PerTask, Refused, Settings, Sink, Source, Transform,
+};
 
 /// What every plugin says about itself.
 ///
@@ -55,6 +57,12 @@ pub trait SinkPlugin: Plugin {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused>;
 }
 
+/// A kind of [`CommitProcessor`](crate::CommitProcessor).
+pub trait CommitProcessorPlugin: Plugin {
+    /// Builds the processor from the settings under its prefix.
+    fn configure(&self, settings: &Settings, context: &Context) -> Result<PerTable, Refused>;
+}
+
 /// The plugins of a worker.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -67,12 +75,20 @@ pub struct Plugins {
     pub transforms: Vec<Arc<dyn TransformPlugin>>,
     /// The sinks.
     pub sinks: Vec<Arc<dyn SinkPlugin>>,
+    /// The commit processors that a config can add to those of its sink.
+    pub commit_processors: Vec<Arc<dyn CommitProcessorPlugin>>,
 }
 
 impl Plugins {
     /// Starts a list with its source.
     pub fn new(source: impl SourcePlugin + 'static) -> Self {
-        Self { source: Arc::new(source), converters: vec![], transforms: vec![], sinks: vec![] }
+        Self {
+            source: Arc::new(source),
+            converters: vec![],
+            transforms: vec![],
+            sinks: vec![],
+            commit_processors: vec![],
+        }
     }
 
     /// Adds a converter.
@@ -86,6 +102,13 @@ impl Plugins {
     #[must_use]
     pub fn with_transform(mut self, plugin: impl TransformPlugin + 'static) -> Self {
         self.transforms.push(Arc::new(plugin));
+        self
+    }
+
+    /// Adds a commit processor.
+    #[must_use]
+    pub fn with_commit_processor(mut self, plugin: impl CommitProcessorPlugin + 'static) -> Self {
+        self.commit_processors.push(Arc::new(plugin));
         self
     }
 

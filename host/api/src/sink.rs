@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
 use crate::{
-    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, TopicIds,
+    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, Surveyor,
+    TopicIds,
 };
 
 /// A connector's destination.
@@ -53,6 +55,11 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// Whether it runs the [commit processors](crate::Context::commit_processors) of its context.
+    fn runs_commit_processors(&self) -> bool {
+        false
+    }
+
     /// Long work that holds it up, with its progress, for the status. Empty when there is none.
     fn waiting_for(&self) -> Vec<String> {
         Vec::new()
@@ -61,6 +68,13 @@ pub trait Sink: Send + Sync {
     /// One JSON object for each of its targets, for the operator. It must answer in an outage too.
     async fn describe(&self) -> Vec<serde_json::Value> {
         Vec::new()
+    }
+
+    /// The same for the targets of one name, as they are now. Fails if it cannot look at them.
+    async fn look_at(&self, target: &str) -> Result<Vec<serde_json::Value>> {
+        let mut all = self.describe().await;
+        all.retain(|described| described["name"] == target);
+        Ok(all)
     }
 
     /// Does the upkeep of its targets now, on an operator's order, and gives a JSON object for each.
@@ -88,7 +102,7 @@ pub struct Maintenance {
 }
 
 /// The partitions that a worker is about to read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Claim {
     /// All that the worker has.
@@ -97,6 +111,8 @@ pub struct Claim {
     pub topic_ids: TopicIds,
     /// The [witnesses](SinkSession::witness) that their last owners left.
     pub witnesses: BTreeSet<String>,
+    /// A way to ask the source where its partitions end, for as long as the session lasts.
+    pub surveyor: Option<Arc<dyn Surveyor>>,
 }
 
 /// A sink's hold on a fixed set of partitions.

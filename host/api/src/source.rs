@@ -2,7 +2,8 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
@@ -23,7 +24,7 @@ pub trait Source: Send + Sync {
 
 /// One worker's place among those that run a connector. Dropping it gives the place up.
 #[async_trait]
-pub trait Membership: Send + Sync {
+pub trait Membership: Surveyor {
     /// Waits until this worker's partitions change. Dropping the future loses nothing.
     async fn next_rebalance(&self) -> Result<Rebalance>;
 
@@ -52,6 +53,42 @@ pub trait Membership: Send + Sync {
 
     /// Gives the place up, and returns once the other workers can take over.
     async fn leave(&self);
+}
+
+/// Tells where a source's partitions end, whoever reads them.
+#[async_trait]
+pub trait Surveyor: Send + Sync {
+    /// Asks about all the connector's topics, and about these others.
+    async fn survey(&self, others: &BTreeSet<Arc<str>>) -> Result<Survey>;
+}
+
+/// The answer of a [`Surveyor`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// A time before the source was asked.
+    pub time: SystemTime,
+    /// The topics that exist.
+    pub topics: BTreeMap<Arc<str>, SurveyedTopic>,
+}
+
+impl Survey {
+    /// Starts one with no topics.
+    pub fn new(time: SystemTime) -> Self {
+        Self { time, topics: BTreeMap::new() }
+    }
+}
+
+/// One topic of a [`Survey`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SurveyedTopic {
+    /// As in [`TopicIds`].
+    pub id: Option<String>,
+    /// Whether the connector reads it.
+    pub is_subscribed: bool,
+    /// For each partition in order, the offset after its last record, unless it is unreachable.
+    pub ends: Vec<Option<i64>>,
 }
 
 /// A change of this worker's partitions.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+use crate::wait::WaitArgs;
+
 const MIN_MEMORY: usize = 64 << 20;
 
 /// Turns Avro topics into Apache Iceberg tables, exactly once.
@@ -20,6 +22,8 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Runs the whole job on an in-process broker and registry
     Demo(DemoArgs),
+    /// Waits until a table is complete through a time; exits with 1 on time-out
+    Wait(WaitArgs),
 }
 
 #[derive(clap::Args)]

@@ -8,6 +8,7 @@
 //! ```
 
 mod args;
+mod client;
 mod demo;
 #[cfg(feature = "failpoints")]
 mod failpoints;
@@ -15,6 +16,7 @@ mod files;
 #[cfg(test)]
 mod reference;
 mod server;
+mod wait;
 mod worker;
 
 use std::io::IsTerminal;
@@ -68,6 +70,7 @@ fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
     let result = match command {
         Command::Run(args) => runtime.block_on(worker::run(args, plugins)),
         Command::Demo(args) => runtime.block_on(demo::run(args, plugins)),
+        Command::Wait(args) => runtime.block_on(wait::run(args)),
     };
     // A call that is stuck on a dead service must not keep the process past its deadline.
     runtime.shutdown_background();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use frazil_api::{
-    Config, ConfigError, Context, Converter, Key, Kind, MemoryBudget, Part, PerTask, Plugin,
-    Plugins, Refused, Settings, Sink, Source, Transform,
+    Config, ConfigError, Context, Converter, Key, Kind, MemoryBudget, Part, PerTable, PerTask,
+    Plugin, Plugins, Refused, Settings, Sink, Source, Transform,
 };
 
 use crate::rejects::{self, Policy};
@@ -39,6 +39,12 @@ const TRANSFORM_TYPE: Key = Key::new(
     Kind::String,
     "The transform of that alias. Its settings start with `transforms.<alias>.`.",
 );
+const COMMIT_PROCESSORS: Key = Key::new(
+    "commit.processors",
+    Kind::List,
+    "The names of plugins that add entries to each commit. The settings of each start with \
+     `commit.processors.<name>.`.",
+);
 /// The settings that every connector has.
 pub const KEYS: &[Key] = &[
     NAME,
@@ -48,6 +54,7 @@ pub const KEYS: &[Key] = &[
     KEY_CONVERTER,
     TRANSFORMS,
     TRANSFORM_TYPE,
+    COMMIT_PROCESSORS,
     rejects::TOLERANCE,
     rejects::LOG,
     rejects::STORM_WINDOW,
@@ -106,13 +113,19 @@ impl Pipeline {
             .iter()
             .map(|alias| transform(plugins, settings, alias, context))
             .collect();
+        let processors = commit_processors(plugins, settings, context);
+        let of_sink =
+            context.clone().with_commit_processors(processors.clone().unwrap_or_default());
         let sink = find(&plugins.sinks, settings, &CLASS)
-            .and_then(|(name, sink)| Ok((name, sink.configure(settings, context)?)));
+            .and_then(|(name, sink)| Ok((name, sink.configure(settings, &of_sink)?)));
         let policy = Policy::read(settings);
         let (sink_name, sink) = sink?;
         if settings.text(&DEAD_LETTER_TABLE).is_some() && !sink.keeps_dead_letters() {
             let remedy = "this sink has no tables; use errors.deadletterqueue.topic.name";
             return Err(settings.refuse(DEAD_LETTER_TABLE.name, remedy));
+        }
+        if !processors?.is_empty() && !sink.runs_commit_processors() {
+            return Err(settings.refuse(COMMIT_PROCESSORS.name, "this sink runs none; remove it"));
         }
         let needs_keys = sink.needs_keys() || transforms.iter().flatten().any(|(_, needs)| *needs);
         let value_converter = value_converter?;
@@ -178,12 +191,32 @@ fn transform(
     Ok(((name, plugin.configure(&settings, context)?), plugin.needs_keys()))
 }
 
+fn commit_processors(
+    plugins: &Plugins,
+    settings: &Settings,
+    context: &Context,
+) -> Result<Vec<PerTable>, Refused> {
+    let each = settings.list(&COMMIT_PROCESSORS).into_iter().map(|name| {
+        let (_, plugin) = named(&plugins.commit_processors, settings, &COMMIT_PROCESSORS, name)?;
+        plugin.configure(&settings.under(&format!("commit.processors.{name}.")), context)
+    });
+    each.collect()
+}
+
 fn find<'a, P: Plugin + ?Sized>(
     plugins: &'a [Arc<P>],
     settings: &Settings,
     key: &Key,
 ) -> Result<(&'static str, &'a P), Refused> {
-    let wanted = settings.required(key)?;
+    named(plugins, settings, key, settings.required(key)?)
+}
+
+fn named<'a, P: Plugin + ?Sized>(
+    plugins: &'a [Arc<P>],
+    settings: &Settings,
+    key: &Key,
+    wanted: &str,
+) -> Result<(&'static str, &'a P), Refused> {
     let found = plugins.iter().find_map(|plugin| {
         Some((*plugin.names().iter().find(|name| **name == wanted)?, &**plugin))
     });

@@ -52,6 +52,7 @@ impl Stint {
         let mut wanted = frazil_api::Claim::default();
         (wanted.partitions, wanted.topic_ids) = (partitions.clone(), topic_ids.clone());
         wanted.witnesses = bookmarks.values().filter_map(floor::witness).collect();
+        wanted.surveyor = Some(membership.clone());
         let session = pipeline.sink.claim(&wanted).await?;
         let bounds = membership.bounds(partitions).await?;
 

@@ -80,6 +80,13 @@ impl Source for Toy {
 }
 
 #[async_trait]
+impl frazil_api::Surveyor for Toy {
+    async fn survey(&self, _: &BTreeSet<Arc<str>>) -> Result<frazil_api::Survey> {
+        Ok(frazil_api::Survey::new(std::time::SystemTime::now()))
+    }
+}
+
+#[async_trait]
 impl Membership for Toy {
     async fn next_rebalance(&self) -> Result<Rebalance> {
         if std::mem::replace(&mut *self.has_assigned.lock(), true) {

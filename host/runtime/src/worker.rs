@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fail::fail_point;
 use frazil_api::{
-    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Maintenance, Offsets, Plugins,
+    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Maintenance, Offsets, Plugins, Sink,
 };
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -135,19 +135,22 @@ impl Worker {
         }
     }
 
+    /// The same for the targets of one name, as they are now.
+    pub async fn look_at(&self, name: &str, target: &str) -> Outcome<Vec<serde_json::Value>> {
+        let found = self.sink(name)?.look_at(target).await;
+        let found = found.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        Some(found).filter(|found| !found.is_empty()).ok_or_else(|| no_table(name, target))
+    }
+
     /// Has a connector's sink do its upkeep now, and gives what that says about each target.
     pub async fn maintain(
         &self,
         name: &str,
         request: &Maintenance,
     ) -> Outcome<Vec<serde_json::Value>> {
-        let sink = self.find(name)?.1.sink.clone();
-        let sink =
-            sink.ok_or_else(|| WorkerError::Conflict(format!("Connector {name} has failed")))?;
-        let done =
-            sink.maintain(request).await.map_err(|e| WorkerError::Unavailable(e.to_string()))?;
-        let target = request.target.as_deref().unwrap_or_default();
-        done.ok_or_else(|| WorkerError::NotFound(format!("Connector {name} has no table {target}")))
+        let done = self.sink(name)?.maintain(request).await;
+        let done = done.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        done.ok_or_else(|| no_table(name, request.target.as_deref().unwrap_or_default()))
     }
 
     /// Creates a connector.
@@ -246,6 +249,11 @@ impl Worker {
         Ok((Order { paused: order.paused || handle.is_paused(), ..order }, handle))
     }
 
+    fn sink(&self, name: &str) -> Outcome<Arc<dyn Sink>> {
+        let sink = self.find(name)?.1.sink.clone();
+        sink.ok_or_else(|| WorkerError::Conflict(format!("Connector {name} has failed")))
+    }
+
     /// Checks a config.
     fn order(&self, name: &str, mut config: Config, paused: bool) -> Outcome<Order> {
         config.insert("name".into(), name.into());
@@ -290,6 +298,10 @@ impl Worker {
         fail_point!("connector.after-save");
         Ok(())
     }
+}
+
+fn no_table(connector: &str, table: &str) -> WorkerError {
+    WorkerError::NotFound(format!("Connector {connector} has no table {table}"))
 }
 
 impl fmt::Display for WorkerError {

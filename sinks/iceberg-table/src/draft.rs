@@ -107,11 +107,6 @@ impl Draft {
         &self.files
     }
 
-    /// How long its oldest file has waited for a commit.
-    pub fn age(&self) -> Duration {
-        self.since.elapsed().unwrap_or_default()
-    }
-
     /// Whether an earlier attempt, whose outcome was unknown, made it into `table`.
     pub fn has_landed_in(&self, table: &Table) -> bool {
         table.metadata.snapshot_by_id(self.snapshot_id).is_some()
@@ -141,6 +136,8 @@ impl Draft {
 
     /// Makes one attempt, which succeeds only if the table is still the one in `base` and the
     /// branch has the head that it has there. So whatever the caller checked on `base` still holds.
+    ///
+    /// No request goes out once a file of it is older than `max_age`.
     pub async fn attempt(
         &mut self,
         catalog: &dyn Catalog,
@@ -148,6 +145,7 @@ impl Draft {
         stamp: Stamp,
         summary: HashMap<String, String>,
         properties: HashMap<String, String>,
+        max_age: Duration,
     ) -> Result<Table> {
         let parent = base.head(&self.branch).map(AsRef::as_ref);
         let manifests = self.all_manifests(base).await?;
@@ -171,6 +169,13 @@ impl Draft {
             TableRequirement::RefSnapshotIdMatch { r#ref: self.branch.clone(), snapshot_id: head },
         ];
 
+        if self.since.elapsed().is_ok_and(|age| age > max_age) {
+            base.storage.discard(&list.location);
+            return Err(Error::lost(
+                "its new files have waited too long, and could be taken for orphans; see \
+                 iceberg.maintenance.orphan-min-age-ms",
+            ));
+        }
         // Set before the request, since this future may be dropped while it is under way. It is
         // never unset: a proxy that repeats a request can turn a success into a conflict.
         (self.may_have_landed, self.discardable) = (true, None);

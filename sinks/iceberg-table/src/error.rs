@@ -12,6 +12,8 @@ pub enum ErrorKind {
     Conflict,
     /// The catalog or the storage failed. A commit may have landed, or may still land.
     Unavailable,
+    /// New files cannot be committed, so their rows must be written again.
+    Lost,
     /// The request is wrong, and repeating it will not help.
     Invalid,
 }
@@ -33,6 +35,11 @@ impl Error {
     /// Makes an [`ErrorKind::Unavailable`] error.
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::Unavailable, message: message.to_string() }
+    }
+
+    /// Makes an [`ErrorKind::Lost`] error.
+    pub fn lost(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Lost, message: message.to_string() }
     }
 
     /// Makes an [`ErrorKind::Invalid`] error.

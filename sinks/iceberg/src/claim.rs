@@ -49,7 +49,7 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
         claim.witnesses.iter().filter_map(|w| table_name(w.split_once('@')?.0).ok());
     let has_retired = witnesses.any(|name| shared.config.is_retired(&name));
     let tables = Tables::new(shared.clone(), hold, committers, dead_letters);
-    Ok(Session::new(tables, ledger, has_retired))
+    Ok(Session::new(tables, ledger, has_retired, claim.surveyor.clone()))
 }
 
 /// The checkpoint from which a session goes on with a table, unless that would be a guess.

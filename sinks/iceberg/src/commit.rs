@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use frazil_api::{Error, Partition, Result, TopicIds, async_trait};
+use frazil_api::{Error, Offsets, Partition, Result, TopicIds, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{self as table, Draft, Stamp, Table};
 use iceberg::TableIdent;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::checkpoint::{Checkpoint, property_key};
+use crate::processing::{self, Evidence};
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
 use crate::upkeep::Terms;
@@ -110,13 +111,11 @@ pub(crate) async fn land(
         }
         properties.extend(Terms::declaration(target, &table));
         // The last quarter is for a request that lands late.
-        if draft.age() > target.shared.config.maintenance.orphan_min_age / 4 * 3 {
-            return Err(Error::reread(
-                "its new files have waited too long, and could be taken for orphans; see \
-                 iceberg.maintenance.orphan-min-age-ms",
-            ));
-        }
-        match draft.attempt(&*target.shared.catalog, &table, stamp, summary, properties).await {
+        let max_age = target.shared.config.maintenance.orphan_min_age / 4 * 3;
+        match draft
+            .attempt(&*target.shared.catalog, &table, stamp, summary, properties, max_age)
+            .await
+        {
             Ok(table) => {
                 target.shared.reports.note_table(&target.config, &target.place, &table);
                 return Ok(table);
@@ -145,15 +144,22 @@ pub(crate) async fn land_empty(
     target: &Target,
     decide: impl Fn(&Table) -> Result<Option<Checkpoint>> + Send,
 ) -> Result<Table> {
-    land(target, &mut Draft::new(&target.place.branch, Vec::new()), &mut Deciding(decide)).await
+    let mut draft = Draft::new(&target.place.branch, Vec::new());
+    land(target, &mut draft, &mut Deciding(target, decide)).await
 }
 
-struct Deciding<F>(F);
+struct Deciding<'a, F>(&'a Target, F);
 
 #[async_trait]
-impl<F: Fn(&Table) -> Result<Option<Checkpoint>> + Send> Author for Deciding<F> {
+impl<F: Fn(&Table) -> Result<Option<Checkpoint>> + Send> Author for Deciding<'_, F> {
     async fn prepare(&mut self, table: &Table, _: &mut Draft) -> Result<Option<Notes>> {
-        Ok(self.0(table)?.map(|made| Notes { checkpoint: Some(made), ..Notes::default() }))
+        let Self(target, decide) = self;
+        let Some(made) = decide(table)? else { return Ok(None) };
+        // After a rollback or a change of offsets, the processors have state to set right.
+        let entries =
+            Evidence::default().entries((target, table), made.epoch, &Offsets::new(), None)?;
+        let notes = Notes { checkpoint: Some(made), ..Notes::default() };
+        Ok(Some(processing::note(entries, &target.place.branch, notes)))
     }
 }
 

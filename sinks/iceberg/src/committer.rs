@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arrow_schema::SchemaRef;
-use frazil_api::{Error, ErrorKind, Offsets, Partition, Result, async_trait};
+use frazil_api::{Error, ErrorKind, Offsets, Partition, Result, Survey, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{Draft, Table};
 use iceberg::spec::MAIN_BRANCH;
@@ -17,6 +17,7 @@ use crate::checkpoint::Checkpoint;
 use crate::claim;
 use crate::commit::{Author, Hold, Notes, land, land_empty};
 use crate::config::Routing;
+use crate::processing::{self, Evidence};
 use crate::target::Target;
 use crate::upsert::{Changes, Gaps, Recent, Upserts};
 use crate::write::Traffic;
@@ -37,6 +38,8 @@ pub(crate) struct Committer {
     /// What the table must still store for our partitions, or else someone got there first.
     expected: Mutex<Checkpoint>,
     backlog: Mutex<Backlog>,
+    /// What commit processors are to see with the backlog.
+    pub evidence: Mutex<Evidence>,
     /// Whether the offsets must move even if there are no files.
     must_advance: AtomicBool,
     /// A commit that has not landed, or not for certain.
@@ -56,6 +59,7 @@ enum Backlog {
 struct Pending {
     draft: Draft,
     upserts: Option<Upserts>,
+    evidence: Evidence,
     /// The offsets that it reaches.
     ends: Offsets,
 }
@@ -66,6 +70,8 @@ struct Round<'a> {
     hold: &'a Hold,
     read: Range<&'a Offsets>,
     upserts: &'a mut Option<Upserts>,
+    evidence: &'a Evidence,
+    survey: Option<&'a Survey>,
 }
 
 impl Round<'_> {
@@ -82,11 +88,15 @@ impl Author for Round<'_> {
     async fn prepare(&mut self, table: &Table, draft: &mut Draft) -> Result<Option<Notes>> {
         let mut checkpoint = self.committer.compare(self.hold, table)?;
         self.advance(&mut checkpoint);
+        let target = &*self.committer.target;
         let notes = match self.upserts {
-            Some(upserts) => upserts.revise(&self.committer.target, table, draft).await?,
+            Some(upserts) => upserts.revise(target, table, draft).await?,
             None => Notes::default(),
         };
-        Ok(Some(Notes { checkpoint: Some(checkpoint), ..notes }))
+        let entries =
+            self.evidence.entries((target, table), self.hold.epoch, self.read.end, self.survey)?;
+        let notes = Notes { checkpoint: Some(checkpoint), ..notes };
+        Ok(Some(processing::note(entries, &target.place.branch, notes)))
     }
 
     fn note_conflicts(&self, in_a_row: u32) {
@@ -105,6 +115,7 @@ impl Committer {
             expected: claimed.clone().unwrap_or_default().into(),
             claimed: OnceCell::new_with(claimed),
             backlog: Backlog::Files(Vec::new(), None).into(),
+            evidence: Mutex::default(),
             must_advance: false.into(),
             pending: None.into(),
             unready: None.into(),
@@ -196,11 +207,19 @@ impl Committer {
             && matches!(&*self.backlog.lock(), Backlog::Files(files, None) if files.is_empty())
     }
 
-    pub(crate) async fn commit(&self, hold: &Hold, read: Range<&Offsets>) -> Result<()> {
-        let committed = match self.is_idle() {
-            true => self.check(hold).await,
-            false => self.commit_backlog(hold, read).await,
+    pub(crate) async fn commit(
+        &self,
+        hold: &Hold,
+        read: Range<&Offsets>,
+        survey: Option<&Survey>,
+    ) -> Result<()> {
+        let committed = async {
+            if self.is_idle() {
+                self.check(hold, read.end, survey).await?;
+            }
+            self.commit_backlog(hold, read, survey).await
         };
+        let committed = committed.await;
         let mut backlog = self.backlog.lock();
         let room = self.target.shared.context.memory().limit() / 8;
         if let Backlog::Files(files, changes) = &*backlog
@@ -213,16 +232,34 @@ impl Committer {
         committed.map_err(|error| self.target.blame(error))
     }
 
-    /// No data makes no snapshot, but a rollback or a drop should not wait for data.
-    async fn check(&self, hold: &Hold) -> Result<()> {
-        self.target.load().await?.map_or(Ok(()), |table| self.compare(hold, &table).map(drop))
+    /// No data makes no snapshot, unless a commit processor asks for one. But a rollback or a drop
+    /// should not wait for data.
+    async fn check(&self, hold: &Hold, ends: &Offsets, survey: Option<&Survey>) -> Result<()> {
+        let Some(table) = self.target.load().await? else { return Ok(()) };
+        let stored = self.compare(hold, &table)?;
+        // A table that a record has only just named has its first rows in the next round.
+        if self.target.shared.config.routing.is_open() && stored.offsets().is_empty() {
+            return Ok(());
+        }
+        let mut evidence = self.evidence.lock();
+        let entries = evidence.entries((&self.target, &table), hold.epoch, ends, survey)?;
+        match entries.iter().any(|entries| entries.is_due) {
+            true => self.must_advance.store(true, Relaxed),
+            false => evidence.withhold(entries),
+        }
+        Ok(())
     }
 
-    async fn commit_backlog(&self, hold: &Hold, read: Range<&Offsets>) -> Result<()> {
+    async fn commit_backlog(
+        &self,
+        hold: &Hold,
+        read: Range<&Offsets>,
+        survey: Option<&Survey>,
+    ) -> Result<()> {
         let mut pending = self.pending.lock().await;
         loop {
             if let Some(unlanded) = &mut *pending {
-                self.land(hold, unlanded, read.start).await?;
+                self.land(hold, unlanded, read.start, survey).await?;
                 *pending = None;
             }
             let taken = match &mut *self.backlog.lock() {
@@ -235,19 +272,28 @@ impl Committer {
                 Ok((files, changes)) => {
                     let draft = Draft::new(&self.target.place.branch, files);
                     let (upserts, ends) = (changes.map(Upserts::new), read.end.clone());
-                    *pending = Some(Pending { draft, upserts, ends });
+                    let evidence = std::mem::take(&mut *self.evidence.lock());
+                    *pending = Some(Pending { draft, upserts, evidence, ends });
                 }
                 Err(writer) => return Err(self.try_to_recover(hold, writer).await),
             }
         }
     }
 
-    async fn land(&self, hold: &Hold, pending: &mut Pending, start: &Offsets) -> Result<()> {
-        let Pending { draft, upserts, ends } = pending;
+    async fn land(
+        &self,
+        hold: &Hold,
+        pending: &mut Pending,
+        start: &Offsets,
+        survey: Option<&Survey>,
+    ) -> Result<()> {
+        let Pending { draft, upserts, evidence, ends } = pending;
         let (target, began) = (&*self.target, Instant::now());
-        let mut round = Round { committer: self, hold, read: start..ends, upserts };
+        let mut round =
+            Round { committer: self, hold, read: start..ends, upserts, evidence, survey };
         let table = land(target, draft, &mut round).await?;
         round.advance(&mut self.expected.lock());
+        processing::announce(target, &table, draft.snapshot_id());
         if let Some(upserts) = upserts.take() {
             self.recent.note_committed(upserts.finish(target, &table, draft.snapshot_id()).await);
         }

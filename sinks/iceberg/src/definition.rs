@@ -1,13 +1,17 @@
 //! The table that a connector creates for its first record.
 
 use frazil_iceberg_table::NewTable;
-use iceberg::spec::FormatVersion;
+use iceberg::spec::PrimitiveType::{
+    Date, Long, Timestamp, TimestampNs, Timestamptz, TimestamptzNs,
+};
+use iceberg::spec::{FormatVersion, Schema};
 
 use crate::Shared;
 use crate::applied::{self, PARTITION_BY, SORT_BY};
 use crate::config::TableConfig;
 use crate::schema::{self, Rules};
 use crate::upsert::{KAFKA_KEY, is_ordinal, kafka_key_property};
+use crate::watermark::KAFKA_TIMESTAMP;
 
 /// The table property that names the connector which created it.
 pub(crate) const CREATED_BY: &str = "frazil.created-by";
@@ -36,6 +40,9 @@ pub(crate) fn define(
             return Err(format!("version-column: {name} is not a whole number, a date or a time"));
         }
     }
+    if let Some(name) = table.watermark.as_ref().and_then(|options| options.field.as_ref()) {
+        check_event_time(name, &schema, rules).map_err(|why| format!("event-time-field: {why}"))?;
+    }
     properties.extend(kafka_key.map(kafka_key_property));
     let spec = partition_by.bind(&schema, rules).map_err(|why| format!("partition-by: {why}"))?;
     let sort_order = sort_by.bind(1, &schema, |name| Ok(rules.column(&schema, name)?.id));
@@ -49,4 +56,14 @@ pub(crate) fn define(
     properties.extend(is_sorted.then(|| applied::property(SORT_BY, connector, sort_by)));
     let table = NewTable { schema, spec: spec.into_unbound(), sort_order, properties };
     Ok((table, trace.map(|(key, _)| key)))
+}
+
+/// Debezium's envelope may have a field that the table has no column for.
+fn check_event_time(name: &str, schema: &Schema, rules: Rules) -> Result<(), String> {
+    match rules.column(schema, name).map(|column| column.field_type.as_primitive_type().cloned()) {
+        Ok(Some(Long | Date | Timestamp | Timestamptz | TimestampNs | TimestamptzNs)) => Ok(()),
+        Ok(_) => Err(format!("{name} is not a timestamp, a date or a long")),
+        Err(_) if name == KAFKA_TIMESTAMP || name.starts_with("source.ts_") => Ok(()),
+        Err(why) => Err(why.to_string()),
+    }
 }

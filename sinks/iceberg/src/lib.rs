@@ -16,6 +16,7 @@ mod definition;
 mod ledger;
 mod outline;
 mod pacing;
+mod processing;
 mod report;
 mod schema;
 mod session;
@@ -27,6 +28,7 @@ mod target;
 mod tests;
 mod upkeep;
 mod upsert;
+mod watermark;
 mod write;
 
 use std::sync::Arc;
@@ -42,6 +44,7 @@ use futures::{FutureExt, StreamExt, stream};
 
 use crate::config::SinkConfig;
 use crate::pacing::Pacing;
+use crate::processing::Lookout;
 use crate::report::Reports;
 use crate::upkeep::Upkeep;
 
@@ -79,6 +82,7 @@ struct Shared {
     reports: Reports,
     pacing: Pacing,
     upkeep: Upkeep,
+    lookout: Lookout,
 }
 
 struct IcebergSink(Arc<Shared>);
@@ -90,8 +94,17 @@ impl IcebergSink {
         spilling: Option<Spilling>,
         context: &Context,
     ) -> Self {
-        let (context, (reports, pacing, upkeep)) = (context.clone(), Default::default());
-        Self(Arc::new(Shared { config, catalog, spilling, context, reports, pacing, upkeep }))
+        let (context, (reports, pacing, upkeep, lookout)) = (context.clone(), Default::default());
+        Self(Arc::new(Shared {
+            config,
+            catalog,
+            spilling,
+            context,
+            reports,
+            pacing,
+            upkeep,
+            lookout,
+        }))
     }
 }
 
@@ -127,12 +140,20 @@ impl Sink for IcebergSink {
         self.0.config.options.all_keyed().next().is_some()
     }
 
+    fn runs_commit_processors(&self) -> bool {
+        true
+    }
+
     fn waiting_for(&self) -> Vec<String> {
         self.0.reports.in_progress()
     }
 
     async fn describe(&self) -> Vec<serde_json::Value> {
         report::describe(&self.0).await
+    }
+
+    async fn look_at(&self, target: &str) -> Result<Vec<serde_json::Value>> {
+        report::look_at(&self.0, target).await
     }
 
     async fn maintain(&self, request: &Maintenance) -> Result<Option<Vec<serde_json::Value>>> {

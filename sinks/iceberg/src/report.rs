@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use frazil_api::Error;
+use frazil_api::{Error, Processors, Result};
 use frazil_iceberg_table::data::BufferCounts;
 use frazil_iceberg_table::upkeep::Health;
 use frazil_iceberg_table::{Inventory, Table};
@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use crate::checkpoint::{Marks, Place};
 use crate::config::TableConfig;
+use crate::processing::Branch;
 use crate::upkeep::Run;
 use crate::{Shared, side_by_side};
 
@@ -59,6 +60,8 @@ struct Report {
     /// Whether a commit has met a partial row that nothing could complete.
     #[serde(skip)]
     has_had_orphan: bool,
+    #[serde(skip)]
+    processors: Option<Processors>,
 }
 
 /// What the committed records of a table with keys have done.
@@ -134,10 +137,31 @@ pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
     })
     .await;
 
+    described(shared, |_| true)
+}
+
+pub(crate) async fn look_at(shared: &Arc<Shared>, name: &str) -> Result<Vec<Value>> {
+    for target in shared.upkeep.targets(shared).await {
+        if target.config.name.to_string() == name {
+            target.load().await.map_err(|error| target.blame(error))?;
+        }
+    }
+    Ok(described(shared, |report| report.name == name))
+}
+
+fn described(shared: &Shared, is_wanted: impl Fn(&&Report) -> bool) -> Vec<Value> {
     let commit_interval_ms =
         shared.pacing.stretched(shared.config.commit_interval).as_millis() as u64;
-    let reports: Vec<Report> = shared.reports.all.lock().values().cloned().collect();
-    reports.into_iter().map(|report| json!(Report { commit_interval_ms, ..report })).collect()
+    let reports: Vec<Report> =
+        shared.reports.all.lock().values().filter(is_wanted).cloned().collect();
+    let each = reports.into_iter().map(|mut report| {
+        let mut fields = report.processors.take().unwrap_or_default().describe();
+        if let Value::Object(own) = json!(Report { commit_interval_ms, ..report }) {
+            fields.extend(own);
+        }
+        fields.into()
+    });
+    each.collect()
 }
 
 async fn look_at_changed_tables(shared: &Arc<Shared>) {
@@ -176,7 +200,9 @@ impl Reports {
                 duration_ms: None,
             }
         });
-        let metadata = &table.metadata;
+        let (metadata, processors) =
+            (&table.metadata, self.update(config, |report| report.processors.clone()));
+        processors.unwrap_or_default().observe(&Branch::new(place, table));
         self.update(config, |report| {
             report.uuid = Some(metadata.uuid());
             report.updated_ms.0 = metadata.last_updated_ms();
@@ -187,6 +213,15 @@ impl Reports {
             report.last_commit = last_commit.map(|last| LastCommit { duration_ms, ..last });
             report.offsets = offsets.unwrap_or_default();
         });
+    }
+
+    /// A table's commit processors, which are made once.
+    pub(crate) fn processors(
+        &self,
+        config: &TableConfig,
+        make: impl FnOnce() -> Processors,
+    ) -> Processors {
+        self.update(config, |report| report.processors.get_or_insert_with(make).clone())
     }
 
     pub(crate) fn note_health(&self, config: &TableConfig, table: &Table, inventory: &Inventory) {

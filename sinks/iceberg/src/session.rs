@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use frazil_api::{
     Error, ErrorKind, Exchange, Offsets, Partition, Progress, Result, SinkSession, SinkWriter,
-    async_trait,
+    Surveyor, async_trait,
 };
 use parking_lot::Mutex;
 
@@ -14,6 +14,7 @@ use crate::claim::{known_tables, witness_of};
 use crate::committer::Committer;
 use crate::config::Routing;
 use crate::ledger::{Ledger, OffsetChange};
+use crate::processing::Harvest;
 use crate::side_by_side;
 use crate::tables::Tables;
 use crate::write::Writer;
@@ -25,6 +26,7 @@ const MAX_NAMED: usize = 3;
 
 pub(crate) struct Session {
     tables: Arc<Tables>,
+    surveyor: Option<Arc<dyn Surveyor>>,
     /// Where an operator last ordered partitions to start.
     ordered_starts: Offsets,
     ledger: tokio::sync::Mutex<Ledger>,
@@ -36,12 +38,18 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(tables: Tables, ledger: Ledger, has_retired: bool) -> Self {
+    pub(crate) fn new(
+        tables: Tables,
+        ledger: Ledger,
+        has_retired: bool,
+        surveyor: Option<Arc<dyn Surveyor>>,
+    ) -> Self {
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
         let tables = Arc::new(tables);
         tables.shared.upkeep.follow(&tables);
         Self {
             tables,
+            surveyor,
             ordered_starts,
             ledger: ledger.into(),
             has_retired,
@@ -52,6 +60,19 @@ impl Session {
 
     fn routing(&self) -> &Routing {
         &self.tables.shared.config.routing
+    }
+
+    /// A table's commit processors also hear of the records that have gone elsewhere.
+    fn share_harvest(&self, committers: &[Arc<Committer>]) {
+        let Harvest { rows, rejected } = std::mem::take(&mut *self.tables.harvest.lock());
+        let rows = rows.map(Arc::new);
+        for committer in committers {
+            committer.evidence.lock().add_round(
+                rows.clone(),
+                rejected,
+                &committer.target.processors,
+            );
+        }
     }
 
     /// Every table is known before any gets this round's rows, so that a restart finds them all.
@@ -117,10 +138,11 @@ impl SinkSession for Session {
         let could_go_on = self.can_go_on.swap(false, Relaxed);
         self.tables.forget_missing();
         let (committers, hold) = (self.tables.active(), &self.tables.hold);
+        self.share_harvest(&committers);
         self.record_tables(&committers).await?;
         // A table that has passed a record never judges it again, so its letter must be in first.
         if let Some(dead_letters) = &self.tables.dead_letters {
-            dead_letters.commit(hold, read.clone()).await?;
+            dead_letters.commit(hold, read.clone(), None).await?;
         }
 
         let (mut idle, mut due): (Vec<_>, Vec<_>) = committers.iter().partition(|c| c.is_idle());
@@ -132,7 +154,9 @@ impl SinkSession for Session {
         }
         idle.iter().for_each(|committer| committer.target.mark_stale());
 
-        let commits = due.iter().map(|committer| committer.commit(hold, read.clone()));
+        let survey = self.tables.shared.lookout.survey(read.end, self.surveyor.as_deref()).await;
+        let commits =
+            due.iter().map(|committer| committer.commit(hold, read.clone(), survey.as_ref()));
         let outcomes = side_by_side(commits.collect()).await;
         self.tables.shared.pacing.end_round();
         let errors: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use crate::Shared;
 use crate::commit::Hold;
 use crate::committer::Committer;
+use crate::processing::Harvest;
 use crate::target::Target;
 
 /// Where no table is created, this many names of missing ones may come in a round at no cost to
@@ -25,6 +26,8 @@ pub(crate) struct Tables {
     /// The changes of keys that this round has taken, and the next number in their order.
     pub round_changes: AtomicUsize,
     pub next_order: AtomicU64,
+    /// What the writers have gathered about all tables since the last commit.
+    pub harvest: Mutex<Harvest>,
     /// By name and branch.
     all: Mutex<BTreeMap<(TableIdent, String), Arc<Committer>>>,
 }
@@ -46,6 +49,7 @@ impl Tables {
             dead_letters: dead_letters.map(Arc::new),
             round_changes: 0.into(),
             next_order: 1.into(),
+            harvest: Mutex::default(),
             all: Mutex::new(keyed.collect()),
         }
     }

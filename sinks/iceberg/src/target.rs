@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arrow_schema::Schema as BatchSchema;
 use fail::fail_point;
-use frazil_api::{Charge, Error, ErrorKind, Result};
+use frazil_api::{Charge, Error, ErrorKind, Processors, Result};
 use frazil_iceberg_table::data::Layout;
 use frazil_iceberg_table::{self as table, Inventory, Table};
 use iceberg::{TableIdent, TableUpdate};
@@ -18,7 +18,7 @@ use crate::config::TableConfig;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
 use crate::upsert::{KAFKA_KEY, TableKey, kafka_key_property};
-use crate::{Shared, definition, sort_order, spec};
+use crate::{Shared, definition, processing, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
 pub(crate) const MAX_ATTEMPTS: u32 = 10;
@@ -27,6 +27,7 @@ pub(crate) struct Target {
     pub shared: Arc<Shared>,
     pub config: TableConfig,
     pub place: Place,
+    pub processors: Processors,
     rules: Rules,
     auto_create: bool,
     seen: Mutex<Seen>,
@@ -61,6 +62,9 @@ impl Target {
     pub(crate) fn new(shared: &Arc<Shared>, config: TableConfig, uuid: Option<Uuid>) -> Self {
         Self {
             place: Place::new(shared.context.connector(), &config.branch),
+            processors: shared
+                .reports
+                .processors(&config, || processing::processors(shared, &config)),
             shared: shared.clone(),
             rules: shared.config.rules,
             auto_create: shared.config.auto_create,
@@ -136,6 +140,7 @@ impl Target {
         let is_alone = !self.shared.config.routing.has_several_tables();
         match error.kind {
             table::ErrorKind::Invalid if is_alone => Error::fatal(error),
+            table::ErrorKind::Lost => Error::reread(error),
             _ => Error::retry(error),
         }
     }

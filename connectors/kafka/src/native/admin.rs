@@ -17,7 +17,8 @@ use crate::client::TIMEOUT;
 pub(crate) struct Topic {
     /// The id as Kafka's tools print it. Brokers before 2.8 have none.
     pub id: Option<String>,
-    pub has_leaders: bool,
+    /// For each partition, whether it has a leader.
+    pub are_led: Vec<bool>,
 }
 
 type Described = Vec<(String, Result<Topic, RDKafkaErrorCode>)>;
@@ -141,13 +142,15 @@ unsafe fn read_topic(
             rd::rd_kafka_Uuid_least_significant_bits(id),
         ];
         let partitions = list(|count| rd::rd_kafka_TopicDescription_partitions(topic, count));
-        Ok(Topic {
-            id: (halves != [0, 0])
-                .then(|| URL_SAFE_NO_PAD.encode(halves.map(i64::to_be_bytes).concat())),
-            has_leaders: partitions
-                .iter()
-                .all(|&p| !rd::rd_kafka_TopicPartitionInfo_leader(p).is_null()),
-        })
+        let mut are_led = vec![false; partitions.len()];
+        for &partition in partitions {
+            let index = rd::rd_kafka_TopicPartitionInfo_partition(partition) as usize;
+            if let Some(is_led) = are_led.get_mut(index) {
+                *is_led = !rd::rd_kafka_TopicPartitionInfo_leader(partition).is_null();
+            }
+        }
+        let id = URL_SAFE_NO_PAD.encode(halves.map(i64::to_be_bytes).concat());
+        Ok(Topic { id: (halves != [0, 0]).then_some(id), are_led })
     }
 }
 

@@ -25,6 +25,20 @@ pub struct Retention {
     pub min_keep: Option<i64>,
 }
 
+impl Retention {
+    /// With the default in the place of all that neither it nor the table asks for.
+    #[must_use]
+    pub fn or_defaults(self, table: &Table) -> Self {
+        let default = |name: &str, value| {
+            table.property(&format!("history.expire.{name}")).is_none().then_some(value)
+        };
+        Self {
+            max_age_ms: self.max_age_ms.or(default("max-snapshot-age-ms", DEFAULT_MAX_AGE_MS)),
+            min_keep: self.min_keep.or(default("min-snapshots-to-keep", DEFAULT_MIN_KEEP)),
+        }
+    }
+}
+
 /// Whether the table owns its files. If not, other tables may refer to them.
 pub fn may_delete(table: &Table) -> bool {
     table.property("gc.enabled").is_none_or(|enabled| enabled.trim().eq_ignore_ascii_case("true"))
@@ -130,6 +144,14 @@ impl Expiry {
             (!snapshot_ids.is_empty()).then_some(TableUpdate::RemoveSnapshots { snapshot_ids }),
         );
         catalog.commit(&self.table.name, requirements, updates).await
+    }
+
+    /// Whether it has snapshots, and a later version of the table has none of them.
+    pub fn has_landed_in(&self, table: &Table) -> bool {
+        let is_gone = |snapshot: &SnapshotRef| {
+            table.metadata.snapshot_by_id(snapshot.snapshot_id()).is_none()
+        };
+        !self.snapshots.is_empty() && self.snapshots.iter().all(is_gone)
     }
 
     /// The files that only its snapshots reach, in the order in which they can be deleted.

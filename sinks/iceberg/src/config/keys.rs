@@ -2,7 +2,7 @@
 
 use frazil_api::{Key, Kind};
 
-use super::maintenance;
+use super::{maintenance, watermark};
 
 pub(super) const TABLES: Key = Key::new(
     "iceberg.tables",
@@ -151,8 +151,8 @@ macro_rules! table_option {
     };
     ($prefix:literal, $name:literal, $kind:expr, $doc:literal) => {
         TableOption {
-            default: Key::new(concat!("iceberg.tables.", $prefix, $name), $kind, $doc),
-            specific: Key::new(
+            default: frazil_api::Key::new(concat!("iceberg.tables.", $prefix, $name), $kind, $doc),
+            specific: frazil_api::Key::new(
                 concat!("iceberg.table.<table>.", $name),
                 $kind,
                 "The same for one table. `<table>` may hold `*`; the most specific match wins.",
@@ -160,6 +160,8 @@ macro_rules! table_option {
         }
     };
 }
+
+pub(super) use table_option;
 
 pub(super) const PARTITION_BY: TableOption = table_option!(
     "partition-by",
@@ -316,6 +318,24 @@ pub(crate) const KEYS: &[Key] = &[
     VERSION_COLUMN.specific,
     DELETED_KEY_RETENTION,
     UNAVAILABLE_VALUE,
+    watermark::FIELD.default,
+    watermark::FIELD.specific,
+    watermark::POLICY.default,
+    watermark::POLICY.specific,
+    watermark::WINDOW.default,
+    watermark::WINDOW.specific,
+    watermark::LATENESS.default,
+    watermark::LATENESS.specific,
+    watermark::IDLE.default,
+    watermark::IDLE.specific,
+    watermark::MAX_FUTURE.default,
+    watermark::MAX_FUTURE.specific,
+    watermark::WALL_CLOCK.default,
+    watermark::WALL_CLOCK.specific,
+    watermark::IGNORED_CONNECTORS.default,
+    watermark::IGNORED_CONNECTORS.specific,
+    watermark::WEBHOOK.default,
+    watermark::WEBHOOK.specific,
     COMMIT_INTERVAL,
     COMMIT_BYTES,
     maintenance::ENABLED,

@@ -11,6 +11,7 @@ mod routing;
 mod sort_by;
 mod spill;
 mod spread;
+mod watermark;
 
 use std::collections::HashMap;
 use std::time::Duration;

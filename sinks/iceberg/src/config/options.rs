@@ -13,6 +13,7 @@ use super::keys::{
 };
 use super::names::selects;
 use super::spread::MODES;
+use super::watermark::WatermarkOptions;
 use super::{PartitionBy, SortBy, Spread};
 
 /// One branch of one table, and how it is to be written.
@@ -26,6 +27,8 @@ pub(crate) struct TableConfig {
     pub spread: Spread,
     /// Missing for an append-only table.
     pub keyed: Option<Keyed>,
+    /// Missing for the table of dead letters, which has no commit processors.
+    pub watermark: Option<crate::watermark::Options>,
 }
 
 pub(crate) struct TableOptions {
@@ -36,6 +39,7 @@ pub(crate) struct TableOptions {
     branch: Values<String>,
     id_columns: Values<Vec<String>>,
     keyed: KeyedOptions,
+    watermark: WatermarkOptions,
     pub tasks: usize,
     /// A table for each way in which the options can combine, as far as that can be foreseen.
     samples: Vec<TableIdent>,
@@ -64,6 +68,7 @@ impl TableOptions {
             })
         });
         let keyed = KeyedOptions::read(settings, tables);
+        let watermark = WatermarkOptions::read(settings, tables);
         let (mode, parallelism) = (mode?, parallelism?);
         let mode_of = |scope| mode.scopes().find(|(own, _)| *own == scope).map(|(_, mode)| *mode);
         let is_forward = |scope| mode_of(scope).or(mode_of(None)) == Some(Distribution::Forward);
@@ -80,6 +85,7 @@ impl TableOptions {
             branch: branch?,
             id_columns: id_columns?,
             keyed: keyed?,
+            watermark: watermark?,
             samples: tables.map_or_else(|| samples(settings), Into::into),
             mode,
             parallelism,
@@ -136,6 +142,7 @@ impl TableOptions {
             },
             id_columns: self.id_columns.of(&name, reach).unwrap_or_default(),
             keyed: self.keyed.of(&name).filter(|_| reach == Reach::Any),
+            watermark: (reach == Reach::Any).then(|| self.watermark.of(&name)),
             name,
         }
     }

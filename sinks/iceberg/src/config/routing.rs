@@ -37,6 +37,12 @@ pub(crate) enum Piece {
 }
 
 impl Routing {
+    /// Whether a table gets records of some topics only, because its name has the topic in it.
+    pub(crate) fn goes_by_topic(&self) -> bool {
+        let has_topic = |template: &Template| template.pieces.contains(&Piece::Topic);
+        matches!(self, Self::Named(all) if !all.is_empty() && all.iter().all(has_topic))
+    }
+
     pub(super) fn read(settings: &Settings) -> Result<Self, Refused> {
         let is_dynamic = settings.boolean(&DYNAMIC);
         let listed = listed(settings);

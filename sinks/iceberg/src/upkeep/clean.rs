@@ -38,6 +38,11 @@ impl Runner<'_> {
             fail_point!("expiry.before-commit");
             let _turn = target.committing.lock().await;
             let now = target.load_existing().await?;
+            // A proxy that repeats a request can turn a success into a conflict.
+            if expiry.has_landed_in(&now) {
+                after = Some(now);
+                break;
+            }
             if now.metadata.last_updated_ms() != table.metadata.last_updated_ms() || attempt > 0 {
                 let Some(again) = plan(now).await? else { return Ok(false) };
                 expiry = again;
@@ -50,8 +55,9 @@ impl Runner<'_> {
                 }
                 Err(error) => {
                     // Whatever the answer was, only the table tells which snapshots are gone.
-                    after = Some(target.load_existing().await?);
-                    self.run.note("snapshot expiry", error);
+                    if !expiry.has_landed_in(after.insert(target.load_existing().await?)) {
+                        self.run.note("snapshot expiry", error);
+                    }
                 }
                 Ok(table) => after = Some(table),
             }

@@ -19,10 +19,10 @@ const FILES_PER_COMMIT: usize = 2000;
 
 /// The key index takes in a rewrite's rows between two commits, so that must not take long.
 const MAX_KEYED_ROWS: u64 = 4_000_000;
-/// How long files are left alone after compacting them has failed, and has been to no avail.
-const SPARE_AFTER_FAILURE: Duration = Duration::from_secs(3600);
+/// Files are left alone for so many upkeep intervals after compacting them has failed, and for so
+/// long if it has been to no avail.
+const INTERVALS_AFTER_FAILURE: u32 = 12;
 const SPARE_IF_USELESS: Duration = Duration::from_secs(7 * 24 * 3600);
-
 /// A run gives up after so many files that cannot be read.
 const MAX_CULPRITS: usize = 5;
 
@@ -67,7 +67,16 @@ impl Runner<'_> {
         });
 
         let (mut done, mut files, has_more) = (Vec::new(), Vec::new(), jobs.len() < all);
-        let mut has_culprit = false;
+        let (mut inputs, mut has_culprit) = (Vec::new(), false);
+        let after_failure = shared.config.maintenance.interval * INTERVALS_AFTER_FAILURE;
+        let spare = |locations: Vec<Arc<str>>, rest: Duration| {
+            let until = Instant::now() + rest;
+            shared
+                .upkeep
+                .spared
+                .lock()
+                .extend(locations.into_iter().map(|location| (location, until)));
+        };
         for (job, outcome) in self.do_jobs(table, jobs, limits).await? {
             let mut locations: Vec<_> =
                 job.0.iter().map(|scan| scan.file.location.clone()).collect();
@@ -75,6 +84,7 @@ impl Runner<'_> {
                 Ok(Some((compacted, written))) => {
                     done.push(compacted);
                     files.extend(written);
+                    inputs.append(&mut locations);
                     continue;
                 }
                 Ok(None) => SPARE_IF_USELESS,
@@ -88,17 +98,14 @@ impl Runner<'_> {
                         has_culprit = true;
                     }
                     self.run.note("compaction", error);
-                    SPARE_AFTER_FAILURE
+                    after_failure
                 }
             };
-            let until = Instant::now() + rest;
-            shared
-                .upkeep
-                .spared
-                .lock()
-                .extend(locations.into_iter().map(|location| (location, until)));
+            spare(locations, rest);
         }
-        let (replaced, run) = (rewrite::compaction(&target, done, files).await?, &mut self.run);
+        let replaced = rewrite::compaction(&target, done, files).await;
+        let (replaced, run) =
+            (replaced.inspect_err(|_| spare(inputs, after_failure))?, &mut self.run);
         run.files_rewritten += replaced.files;
         run.bytes_rewritten += replaced.bytes;
         run.files_written += replaced.new_files;

@@ -111,7 +111,7 @@ pub(crate) async fn on_request(shared: &Arc<Shared>, request: &Maintenance) -> O
         targets.retain(|target| target.config.name.to_string() == *name);
         targets.first()?;
     }
-    shared.upkeep.spared.lock().clear();
+    shared.upkeep.spared.lock().retain(|_, _| request.is_dry_run);
     let mut runs = Vec::new();
     for target in targets {
         let _turn = TURN.lock().await;

@@ -9,13 +9,9 @@ use frazil_iceberg_table::data::{Layout, WrittenFile};
 use frazil_iceberg_table::upkeep::{self, Compacted, Replaced};
 use frazil_iceberg_table::{Draft, Revision, Table, blocking};
 
-use crate::checkpoint::OFFSETS;
+use crate::checkpoint::property_key;
 use crate::commit::{Author, Notes, land};
 use crate::target::Target;
-use crate::upsert::graves;
-
-/// The summary entries that stand for a state, rather than for one commit.
-const REPEATED: [&str; 2] = [OFFSETS, graves::KEY];
 
 /// Puts compacted files in the place of their inputs, and removes delete files that reach nothing.
 pub(super) async fn compaction(
@@ -109,18 +105,15 @@ impl Author for Rewrite<'_> {
     }
 }
 
-/// The newest of each such entry in the branch, so that the rewrite can stand for its ancestors
-/// once they have expired.
+/// The newest of each summary entry that stands for a state, as a table property of its name shows.
+/// With those, the rewrite can stand for its ancestors once they have expired.
 fn repeated(table: &Table, branch: &str) -> HashMap<String, String> {
-    let mut found = HashMap::new();
-    let entries =
-        table.ancestry(branch).flat_map(|snapshot| &snapshot.summary().additional_properties);
-    for (key, value) in
-        entries.filter(|(key, _)| REPEATED.iter().any(|start| key.starts_with(start)))
-    {
-        if !found.contains_key(key) {
-            found.insert(key.clone(), value.clone());
-        }
+    let mut newest = HashMap::new();
+    for (key, value) in table.ancestry(branch).flat_map(|s| &s.summary().additional_properties) {
+        newest.entry(key).or_insert(value);
     }
-    found
+    let is_state =
+        |key: &str| table.property(key).or(table.property(&property_key(key, branch))).is_some();
+    let state = newest.into_iter().filter(|(key, _)| is_state(key));
+    state.map(|(key, value)| (key.clone(), value.clone())).collect()
 }

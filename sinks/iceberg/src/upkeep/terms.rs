@@ -9,6 +9,7 @@ use frazil_iceberg_table::Table;
 use frazil_iceberg_table::upkeep::Retention;
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::OFFSETS;
 use crate::ledger::parse_versioned;
 use crate::target::Target;
 
@@ -39,7 +40,7 @@ impl Terms {
 
     /// The property that a commit must set, if the table does not have our terms yet.
     pub(crate) fn declaration(target: &Target, table: &Table) -> Option<(String, String)> {
-        let (key, own) = (key(target), Self::own(target));
+        let (key, own) = (format!("{KEY}{}", target.shared.context.connector()), Self::own(target));
         let text = serde_json::to_string(&own).expect("a flat struct serializes");
         let is_news = match table.property(&key) {
             Some(stored) => stored != text,
@@ -48,17 +49,30 @@ impl Terms {
         is_news.then_some((key, text))
     }
 
-    /// The longest of each, among ours and those that other connectors have declared.
+    /// The longest of each, among ours and those of the other connectors that have written the table.
     pub(super) fn longest(target: &Target, table: &Table) -> Result<Self> {
-        let (own_key, mut terms) = (key(target), Self::own(target));
-        let declared = table.metadata.properties().iter();
-        for (key, text) in declared.filter(|(key, _)| key.starts_with(KEY) && **key != own_key) {
-            let other: Self = parse_versioned(text, VERSION).map_err(|error| error.context(key))?;
+        let (own, mut terms) =
+            (target.shared.context.connector(), Self::own(target).or_defaults(table));
+        for name in table.metadata.properties().keys().filter_map(|key| key.strip_prefix(OFFSETS)) {
+            // What follows an `@` may be a branch.
+            let names = [name, name.rsplit_once('@').map_or(name, |(name, _)| name)];
+            let declared = names.iter().find_map(|name| table.property(&format!("{KEY}{name}")));
+            if names.contains(&own) {
+                continue;
+            }
+            let other = declared.map(|text| parse_versioned::<Self>(text, VERSION)).transpose();
+            let other = other.map_err(|error| error.context(format!("{KEY}{name}")))?;
+            let other = other.unwrap_or_default().or_defaults(table);
             terms.snapshot_max_age_ms = terms.snapshot_max_age_ms.max(other.snapshot_max_age_ms);
             terms.snapshot_min_keep = terms.snapshot_min_keep.max(other.snapshot_min_keep);
             terms.deleted_keys_ms = terms.deleted_keys_ms.max(other.deleted_keys_ms);
         }
         Ok(terms)
+    }
+
+    fn or_defaults(self, table: &Table) -> Self {
+        let Retention { max_age_ms, min_keep } = self.of_snapshots().or_defaults(table);
+        Self { snapshot_max_age_ms: max_age_ms, snapshot_min_keep: min_keep, ..self }
     }
 
     pub(super) fn of_snapshots(self) -> Retention {
@@ -68,10 +82,6 @@ impl Terms {
     pub(super) fn of_deleted_keys(self) -> Option<Duration> {
         self.deleted_keys_ms.map(Duration::from_millis)
     }
-}
-
-fn key(target: &Target) -> String {
-    format!("{KEY}{}", target.shared.context.connector())
 }
 
 #[cfg(test)]

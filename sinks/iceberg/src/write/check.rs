@@ -171,11 +171,13 @@ impl Checker {
         pieces: &mut Vec<Piece>,
     ) -> Result<()> {
         let slots = &mut self.slots.list;
-        let (values, indexes) = narrow(batch, shares)?;
+        let (values, narrowed) = narrow(batch, shares)?;
+        let indexes =
+            rows(&narrowed, batch.len()).map(|row| batch.indexes()[row as usize]).collect();
         let projected = shares[0].plan.projection.apply(&values);
         let (values, misfits) =
             projected.map_err(|e| slots[shares[0].slot].table.target.blame(e.into()))?;
-        let values = Arc::new(Rows { values, indexes });
+        let values = Arc::new(Rows { values, indexes, source: Some((batch.clone(), narrowed)) });
         for share in shares {
             let (table, mut picks) = (slots[share.slot].table.clone(), share.picks.take());
             if !misfits.is_empty() {
@@ -216,22 +218,21 @@ fn fitting(
     Ok(kept)
 }
 
-/// The batch's values and record indexes, cut down to these shares if they have few of its rows.
-fn narrow(batch: &Batch, shares: &mut [Share]) -> Result<(RecordBatch, Vec<u32>)> {
+/// The batch's values, cut down to the rows of these shares if those are few, and which rows those are.
+fn narrow(batch: &Batch, shares: &mut [Share]) -> Result<(RecordBatch, Picks)> {
     let count = |share: &Share| share.picks.as_ref().map_or(batch.len(), Vec::len);
     if 2 * shares.iter().map(count).sum::<usize>() > batch.len() {
-        return Ok((batch.values().clone(), batch.indexes().to_vec()));
+        return Ok((batch.values().clone(), None));
     }
     let mut taken = Vec::new();
     for row in shares.iter_mut().flat_map(|share| share.picks.iter_mut().flatten()) {
         taken.push(*row);
         *row = taken.len() as u32 - 1;
     }
-    let indexes = taken.iter().map(|&row| batch.indexes()[row as usize]).collect();
     if batch.values().num_columns() == 0 {
-        return Ok((batch.values().slice(0, taken.len()), indexes));
+        return Ok((batch.values().slice(0, taken.len()), Some(taken)));
     }
-    Ok((take_record_batch(batch.values(), &UInt32Array::from(taken))?, indexes))
+    Ok((take_record_batch(batch.values(), &UInt32Array::from(taken.clone()))?, Some(taken)))
 }
 
 /// Each partition of the batch's fetch, with its lowest offset there.

@@ -47,7 +47,13 @@ pub(super) fn spread(part: Part, exchange: &Exchange) -> Result<Option<Part>> {
     for (writer, (changes, rows)) in shares.into_iter().enumerate().filter(|(_, s)| !s.0.is_empty())
     {
         let rows = pick(&part.rows, rows)?;
-        let share = Part { lane: part.lane.clone(), key: part.key.clone(), rows, changes };
+        let share = Part {
+            lane: part.lane.clone(),
+            key: part.key.clone(),
+            rows,
+            changes,
+            source: Default::default(),
+        };
         match writer == own {
             true => kept = Some(share),
             false => exchange.send(writer, Parcel::new(share.rows.clone(), share)),

@@ -23,6 +23,16 @@ pub(super) struct Part {
     pub key: Arc<TableKey>,
     pub rows: RecordBatch,
     pub changes: Vec<Change>,
+    pub source: Source,
+}
+
+/// The records that changes were made from, until accumulators have seen them.
+#[derive(Default)]
+pub(super) struct Source {
+    /// Row for row with the part's rows.
+    pub upserts: Option<Batch>,
+    /// With those of its rows that were taken.
+    pub deletes: Option<(Batch, Vec<u32>)>,
 }
 
 /// A truncate starts a round, so that a snapshot holds all that came before it.
@@ -151,6 +161,8 @@ impl Haul {
         let first_order = self.first_order;
         let mut changer =
             Changer { table, keyed, key: &key, first_order, rejects, changes: Vec::new() };
+        let mut source =
+            Source { upserts: upserts.as_ref().map(|(batch, _)| batch.clone()), deletes: None };
         let (layout, rows) = match upserts {
             Some((batch, (rows, plan))) => {
                 (plan.layout.clone(), changer.upserts(&batch, &rows, &plan)?)
@@ -158,13 +170,19 @@ impl Haul {
             None => (layout.clone(), RecordBatch::new_empty(layout.arrow_schema().clone())),
         };
         if !deletes.is_empty() {
-            changer.deletes(&deletes)?;
+            source.deletes = Some((deletes.clone(), changer.deletes(&deletes)?));
         }
         if keyed.on_truncate == OnTruncate::Apply && ops.contains(&Some(Op::Truncate)) {
             changer.truncates(&events::only(batch, ops, Op::Truncate)?)?;
         }
         let (changes, lane) = (changer.changes, Lane { table: table.clone(), layout, spread });
-        self.parts.extend((!changes.is_empty()).then_some(Part { lane, key, rows, changes }));
+        self.parts.extend((!changes.is_empty()).then_some(Part {
+            lane,
+            key,
+            rows,
+            changes,
+            source,
+        }));
         Ok(())
     }
 

@@ -107,7 +107,8 @@ impl Changer<'_> {
         Ok(rows)
     }
 
-    pub(super) fn deletes(&mut self, batch: &Batch) -> Result<()> {
+    /// Returns the rows that were not rejected.
+    pub(super) fn deletes(&mut self, batch: &Batch) -> Result<Vec<u32>> {
         let of_kafka = || Keys::of(self.key, &self.in_kafka_key(batch)?);
         let of_value = match self.keyed.input {
             _ if batch.is_tombstones() || self.key.is_kafka_key => None,
@@ -120,6 +121,7 @@ impl Changer<'_> {
         // The Kafka key serves where the value has none.
         let is_whole = of_value.as_ref().is_some_and(|keys| keys.nulls.is_none());
         let (of_kafka, versions) = ((!is_whole).then(of_kafka), self.versions(batch)?);
+        let mut taken = Vec::with_capacity(batch.len());
         for (row, &index) in batch.indexes().iter().enumerate() {
             let key = match (of_value.as_ref().and_then(|keys| keys.get(row)), &of_kafka) {
                 (None, Some(Ok(keys))) => keys.get(row),
@@ -131,12 +133,13 @@ impl Changer<'_> {
             };
             match key {
                 Some(key) => {
-                    _ = self.push(index, key, version(versions.as_ref(), row), Kind::Delete)
+                    self.push(index, key, version(versions.as_ref(), row), Kind::Delete);
+                    taken.push(row as u32);
                 }
                 None => self.reject(index, Error::record(self.null_key()))?,
             }
         }
-        Ok(())
+        Ok(taken)
     }
 
     pub(super) fn truncates(&mut self, batch: &Batch) -> Result<()> {

@@ -18,6 +18,7 @@ mod route;
 mod sketch;
 mod slot;
 mod spread;
+mod tally;
 mod template;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ use self::haul::Part;
 use self::slot::Slot;
 use self::spread::Spreader;
 pub(crate) use self::spread::Traffic;
+use self::tally::Tally;
 use crate::committer::Committer;
 use crate::config::Spread;
 use crate::dead_letters::{self, Stored};
@@ -65,6 +67,8 @@ struct Rows {
     values: RecordBatch,
     /// Each row's place in its fetch.
     indexes: Vec<u32>,
+    /// The batch that they were made from, and which of its rows. Dead letters have none.
+    source: Option<(Batch, Picks)>,
 }
 
 /// Where rows go, and how. Rows of one lane may share a batch.
@@ -105,6 +109,7 @@ pub(crate) struct Writer {
     spreader: Spreader,
     collapser: Collapser,
     files: Files,
+    tally: Tally,
     dead_letters: Option<Slot>,
     stored_letters: Stored,
 }
@@ -119,6 +124,7 @@ impl Writer {
             spreader: Spreader::new(exchange, shared.config.commit_interval),
             collapser: Collapser::default(),
             files: Files::new(shared.context.memory().account(), shared.spilling.clone()),
+            tally: Tally::default(),
             dead_letters: tables.dead_letters.clone().map(Slot::new),
             stored_letters: Stored::default(),
         }
@@ -153,7 +159,10 @@ impl SinkWriter for Writer {
         }
         let (pieces, parts) = self.checker.check(batches, rejects)?;
         fail_point!("writer.write", |_| Err(Error::reread("storage has no space left")));
-        for part in parts {
+        pieces.iter().for_each(|piece| self.tally.add_piece(piece));
+        for mut part in parts {
+            self.tally.add_part(&part);
+            part.source = Default::default();
             self.tables.round_changes.fetch_add(part.changes.len(), Relaxed);
             collapse::spread(part, &self.spreader.exchange)?
                 .map_or(Ok(()), |own| self.take_changes(own))?;
@@ -162,6 +171,7 @@ impl SinkWriter for Writer {
     }
 
     fn keep_dead_letters(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
+        self.tally.rejected += letters.len() as u64;
         let Some(slot) = &mut self.dead_letters else { return Ok(()) };
         let table = slot.table.clone();
         let mut new = Vec::new();
@@ -178,7 +188,11 @@ impl SinkWriter for Writer {
                 .target
                 .blame(Error::fatal(format!("cannot hold a dead letter: {why}"))));
         }
-        let rows = Rows { values, indexes: new.iter().map(|letter| letter.index as u32).collect() };
+        let rows = Rows {
+            values,
+            indexes: new.iter().map(|letter| letter.index as u32).collect(),
+            source: None,
+        };
         let lane = Lane { spread: table.target.config.spread, layout: plan.layout, table };
         self.take(vec![Piece { lane, rows: rows.into(), picks: None }])
     }
@@ -213,6 +227,7 @@ impl SinkWriter for Writer {
 
     fn flush(&mut self) -> Result<()> {
         self.spreader.end_round();
+        self.tally.flush(&self.tables);
         self.collapser.drain(&mut self.files)?;
         self.files.flush(|lane, purpose, files| {
             if purpose == Purpose::Appends {

@@ -1,0 +1,128 @@
+//! Access tokens by OAuth2's client credentials grant.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+use url::Url;
+
+use crate::{Tls, http, root_cause};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The life of a token whose issuer does not say, and the longest that is believed.
+const USUAL_LIFE: Duration = Duration::from_secs(3600);
+const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// The least time from a failed request to the next.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// How tokens are asked for.
+pub struct OAuthOptions {
+    /// The token endpoint.
+    pub endpoint: Url,
+    /// The client's id.
+    pub id: Option<String>,
+    /// Its secret.
+    pub secret: String,
+    /// Whether those go into a header, rather than into the form.
+    pub uses_basic_auth: bool,
+    /// Further fields of the form, such as `scope`.
+    pub fields: Vec<(&'static str, String)>,
+    /// For the connection to the endpoint.
+    pub tls: Tls,
+}
+
+/// An access token.
+#[derive(Clone)]
+pub struct Token {
+    /// The secret itself.
+    pub text: Arc<str>,
+    /// When it ends.
+    pub expires_at: SystemTime,
+    renew_at: SystemTime,
+}
+
+/// Keeps one token current.
+pub struct OAuth {
+    options: OAuthOptions,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    token: Option<Token>,
+    failure: Option<(Instant, String)>,
+}
+
+impl OAuth {
+    /// Asks for nothing yet.
+    pub fn new(options: OAuthOptions) -> Self {
+        Self { options, state: Mutex::default() }
+    }
+
+    /// A token that has not expired. It is renewed after four fifths of its life, and serves on
+    /// while that fails.
+    pub async fn token(&self) -> Result<Token, String> {
+        let mut state = self.state.lock().await;
+        let is_due = state.token.as_ref().is_none_or(|token| token.renew_at <= SystemTime::now());
+        if is_due && state.failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= PAUSE) {
+            match self.fetch().await {
+                Ok(token) => *state = State { token: Some(token), failure: None },
+                Err(why) => {
+                    let origin = http::origin(&self.options.endpoint);
+                    state.failure =
+                        Some((Instant::now(), format!("the token endpoint at {origin} {why}")));
+                }
+            }
+        }
+        match (&state.token, &state.failure) {
+            (Some(token), failure) if failure.is_none() || token.expires_at > SystemTime::now() => {
+                Ok(token.clone())
+            }
+            (_, failure) => Err(failure.as_ref().map(|(_, why)| why.clone()).unwrap_or_default()),
+        }
+    }
+
+    /// Forgets a token that a service has refused.
+    pub async fn forget(&self, refused: &Token) {
+        self.state.lock().await.token.take_if(|token| Arc::ptr_eq(&token.text, &refused.text));
+    }
+
+    async fn fetch(&self) -> Result<Token, String> {
+        let OAuthOptions { endpoint, id, secret, uses_basic_auth, fields, tls } = &self.options;
+        let client = http::client(tls, [endpoint], TIMEOUT)
+            .map_err(|why| format!("cannot be asked: {why}"))?;
+        let (mut request, mut form) = (client.post(endpoint.clone()), fields.clone());
+        form.push(("grant_type", "client_credentials".into()));
+        if *uses_basic_auth {
+            request = request.basic_auth(id.as_deref().unwrap_or_default(), Some(secret));
+        } else {
+            form.extend(id.clone().map(|id| ("client_id", id)));
+            form.push(("client_secret", secret.clone()));
+        }
+        let (asked_at, silent) = (SystemTime::now(), |e: reqwest::Error| {
+            format!("is not answering: {}", root_cause(&e))
+        });
+        let reply = request.form(&form).send().await.map_err(silent)?;
+        let (status, body) = (reply.status(), reply.bytes().await.map_err(silent)?);
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let Some(text) = body["access_token"].as_str().filter(|_| status.is_success()) else {
+            let code: String =
+                body["error"].as_str().unwrap_or("no token").chars().take(40).collect();
+            let remedy = if status.is_server_error() {
+                ""
+            } else {
+                "; check the client's id, secret and scope"
+            };
+            return Err(format!("answered {status} ({code}){remedy}"));
+        };
+        let seconds =
+            body["expires_in"].as_u64().or_else(|| body["expires_in"].as_str()?.parse().ok());
+        let life = seconds.map_or(USUAL_LIFE, Duration::from_secs).clamp(PAUSE, LONGEST_LIFE);
+        Ok(Token {
+            text: text.into(),
+            expires_at: asked_at + life,
+            renew_at: asked_at + life / 5 * 4,
+        })
+    }
+}
