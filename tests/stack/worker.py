@@ -15,6 +15,12 @@ from stack.waiting import PATIENCE_SECONDS, wait_for
 
 Status = dict[str, Any]
 
+# Flags, Kafka settings and cloud credentials can all come from variables, so none of these may
+# leak in from whoever runs the tests.
+_NOT_INHERITED = ("FRAZIL_", "FAILPOINTS", "CONNECT_", "AWS_", "GOOGLE_", "AZURE_")
+# A worker without credentials must not ask the machine's metadata service for some.
+_LOOPBACK_ONLY = {"AWS_EC2_METADATA_DISABLED": "true"}
+
 
 class Worker(Process):
     """One life of the binary that `FRAZIL_BIN` names. The first request waits until it listens."""
@@ -25,17 +31,14 @@ class Worker(Process):
         log_path: Path,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        # Each flag is also a variable, so none may leak in from whoever runs the tests.
         inherited = {
-            key: value
-            for key, value in os.environ.items()
-            if not key.startswith(("FRAZIL_", "FAILPOINTS"))
+            key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)
         }
         self._stdout_path = log_path.with_suffix(".out")
         super().__init__(
             [Path(os.environ["FRAZIL_BIN"]).absolute(), *arguments],
             log_path,
-            {**inherited, **(env or {})},
+            {**inherited, **(env or {}), **_LOOPBACK_ONLY},
             self._stdout_path,
         )
 
