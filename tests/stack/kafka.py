@@ -18,7 +18,7 @@ from stack.waiting import PATIENCE_SECONDS, wait_for
 _SERVER_PROPERTIES = """\
 process.roles=broker,controller
 node.id=1
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
+listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}{more_listeners}
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@127.0.0.1:{controller_port}
 log.dirs={folder}/data
@@ -44,15 +44,27 @@ broker.session.timeout.ms=60000
 class Broker(Process):
     """One KRaft node that keeps its data under `folder`."""
 
-    def __init__(self, folder: Path, jvm_options: Sequence[str] = QUICK_JVM) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        jvm_options: Sequence[str] = QUICK_JVM,
+        *,
+        listeners: Sequence[str] = (),
+        settings: Mapping[str, str] | None = None,
+        format_arguments: Sequence[str] = (),
+    ) -> None:
         port, controller_port = free_ports(2)
         self.bootstrap_servers = f"127.0.0.1:{port}"
         folder.mkdir(parents=True, exist_ok=True)
         properties = folder / "server.properties"
-        properties.write_text(
-            _SERVER_PROPERTIES.format(port=port, controller_port=controller_port, folder=folder)
+        usual = _SERVER_PROPERTIES.format(
+            port=port,
+            controller_port=controller_port,
+            more_listeners="".join(f",{listener}" for listener in listeners),
+            folder=folder,
         )
-        _format_storage(properties)
+        properties.write_text(usual + as_properties(settings or {}))
+        _format_storage(properties, format_arguments)
         command = [*java("kafka", "kafka.Kafka", jvm_options), str(properties)]
         super().__init__(command, folder / "kafka.log")
 
@@ -74,9 +86,15 @@ class Broker(Process):
         return kafka
 
 
-def _format_storage(properties: Path) -> None:
+def as_properties(settings: Mapping[str, str]) -> str:
+    """The text of a Java properties file. A value of several lines is continued over as many."""
+    escapes = str.maketrans({"\\": "\\\\", "\n": " \\\n    "})
+    return "".join(f"{key}={value.strip().translate(escapes)}\n" for key, value in settings.items())
+
+
+def _format_storage(properties: Path, more_arguments: Sequence[str]) -> None:
     cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-    arguments = ["format", f"--cluster-id={cluster_id}", f"--config={properties}"]
+    arguments = ["format", f"--cluster-id={cluster_id}", f"--config={properties}", *more_arguments]
     with (properties.parent / "format.log").open("wb") as log:
         command = [*java("kafka", "kafka.tools.StorageTool"), *arguments]
         subprocess.run(command, check=True, stdout=log, stderr=log)

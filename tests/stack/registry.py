@@ -6,6 +6,7 @@ It checks no compatibility, so a test may register any change.
 import json
 import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -112,6 +113,22 @@ class Registry(LoopbackServer):
     def _describe_version(self, subject: str, schema: _Schema) -> dict[str, Any]:
         version = self._subjects[subject].index(schema) + 1
         return {"subject": subject, "version": version, "id": schema.id, **schema.describe()}
+
+
+class GuardedRegistry(LoopbackServer):
+    """A second door to a registry, for the requests that `admits` lets in."""
+
+    def __init__(self, registry: Registry, admits: Callable[[Request], bool]) -> None:
+        self.admits = admits
+        self.admitted: list[Request] = []
+        self._registry = registry
+        super().__init__()
+
+    def respond(self, request: Request) -> Response:
+        if not self.admits(request):
+            return _Refusal(401, "Unauthorized").response
+        self.admitted.append(request)
+        return self._registry.respond(request)
 
 
 def _parse(body: bytes) -> tuple[str, list[dict[str, Any]]]:

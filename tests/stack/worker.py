@@ -34,6 +34,8 @@ class Worker(Process):
         inherited = {
             key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)
         }
+        # What `requests` is told on every request, such as `auth` or `verify`.
+        self.request_options: dict[str, Any] = {}
         self._stdout_path = log_path.with_suffix(".out")
         super().__init__(
             [Path(os.environ["FRAZIL_BIN"]).absolute(), *arguments],
@@ -59,13 +61,23 @@ class Worker(Process):
     def url(self) -> str:
         return self.await_url()
 
+    def await_url(self) -> str:
+        return self.await_log(r"[Ll]istening on:? (https?://127\.0\.0\.1:\d+)\D")[1]
+
     def stdout(self) -> str:
         return self._stdout_path.read_text()
 
     def request(
-        self, method: str, path: str, body: object = None, timeout: float = PATIENCE_SECONDS
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        timeout: float = PATIENCE_SECONDS,
+        **options: Any,
     ) -> requests.Response:
-        return requests.request(method, self.url + path, json=body, timeout=timeout)
+        """Sends `body` as JSON, with that content type. `options` are for `requests`."""
+        options = self.request_options | options
+        return requests.request(method, self.url + path, json=body, timeout=timeout, **options)
 
     def call(self, method: str, path: str, body: object = None, expect: int = 200) -> Any:
         """The JSON answer, if there is one, to a request that must get the status `expect`."""
