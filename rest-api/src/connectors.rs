@@ -8,7 +8,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use frazil_api::{Config, Maintenance};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::error::ApiError;
 use crate::wire::{self, NewConnector};
@@ -121,7 +121,7 @@ pub(crate) async fn tables(State(api): Shared, Name(name): Name, parameters: Par
         Some((_, table)) => api.worker.look_at(&name, table).await?,
         None => api.worker.describe_targets(&name).await?,
     };
-    Ok(Json(json!({"tables": tables, "name": name})))
+    Ok(Json(wire::tables(&name, tables)))
 }
 
 /// A mistyped parameter is refused, since it might have been meant to make this a dry run.
@@ -138,7 +138,7 @@ pub(crate) async fn upkeep(State(api): Shared, Name(name): Name, parameters: Par
             }
         }
     }
-    Ok(Json(json!({"tables": api.worker.maintain(&name, &request).await?, "name": name})))
+    Ok(Json(wire::tables(&name, api.worker.maintain(&name, &request).await?)))
 }
 
 fn created(api: &Api, name: &str) -> Reply<Response> {

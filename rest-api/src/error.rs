@@ -5,11 +5,16 @@ use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use frazil_runtime::WorkerError;
+use frazil_runtime::secrets::scrub;
 use serde_json::json;
 
 pub(crate) struct ApiError(StatusCode, String);
 
 impl ApiError {
+    pub(crate) fn new(code: StatusCode, message: impl ToString) -> Self {
+        Self(code, message.to_string())
+    }
+
     pub(crate) fn plain(code: StatusCode) -> Self {
         Self(code, format!("HTTP {code}"))
     }
@@ -22,7 +27,8 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self(code, message) = self;
-        (code, Json(json!({"error_code": code.as_u16(), "message": message}))).into_response()
+        (code, Json(json!({"error_code": code.as_u16(), "message": scrub(&message)})))
+            .into_response()
     }
 }
 

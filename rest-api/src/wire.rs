@@ -1,6 +1,7 @@
 //! The JSON of requests and replies.
 
 use frazil_api::{Config, Offsets};
+use frazil_runtime::secrets::scrub;
 use frazil_runtime::{ConnectorInfo, State, Status, Tally};
 use serde_json::{Map, Value, json};
 
@@ -95,7 +96,7 @@ pub(crate) fn status(name: &str, status: &Status, worker_id: &str) -> Value {
     if tombstones + rejected > 0 {
         connector["skipped"] = json!({"tombstones": tombstones, "rejected": rejected});
     }
-    json!({"name": name, "connector": connector, "tasks": tasks, "type": "sink"})
+    scrubbed(json!({"name": name, "connector": connector, "tasks": tasks, "type": "sink"}), false)
 }
 
 /// Clients know a closed set of states, so a connector that waits stays `RUNNING`. It differs from
@@ -133,4 +134,26 @@ pub(crate) fn offsets(offsets: &Offsets) -> Value {
         })
     });
     json!({"offsets": entries.collect::<Value>()})
+}
+
+pub(crate) fn tables(name: &str, tables: Vec<Value>) -> Value {
+    scrubbed(json!({"name": name, "tables": tables}), false)
+}
+
+/// Takes the secrets out of all messages. Names stay, even if a secret is a part of one.
+fn scrubbed(value: Value, is_message: bool) -> Value {
+    match value {
+        Value::String(text) if is_message => scrub(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| scrubbed(item, is_message)).collect(),
+        Value::Object(fields) => {
+            let holds_messages = |key: &str| {
+                matches!(key, "errors" | "message" | "trace" | "waiting_for" | "warnings")
+            };
+            fields
+                .into_iter()
+                .map(|(key, field)| (key.clone(), scrubbed(field, holds_messages(&key))))
+                .collect()
+        }
+        other => other,
+    }
 }

@@ -3,6 +3,7 @@
 //!
 //! This crate knows nothing of Kafka or Iceberg.
 
+mod access;
 mod converter;
 mod decode;
 mod framing;
@@ -27,7 +28,7 @@ impl Plugin for AvroPlugin {
     }
 
     fn keys(&self) -> &'static [Key] {
-        registry::KEYS
+        access::KEYS
     }
 }
 

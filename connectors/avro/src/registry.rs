@@ -2,55 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as _;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, ErrorKind, Key, Kind, Refused, Result, Settings};
+use frazil_api::{Error, ErrorKind, Refused, Result, Settings};
 use parking_lot::Mutex;
 use schema_registry_converter::async_impl::schema_registry::{
     SrSettings, get_schema_by_guid, get_schema_by_id, get_schema_by_subject_and_version,
 };
 use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::{RawError, RegisteredSchema, SchemaType};
-use url::Url;
 
+use crate::access::Access;
 use crate::framing::SchemaId;
 use crate::schema::Schema;
 
-const URL: Key = Key::new(
-    "schema.registry.url",
-    Kind::List,
-    "The schema registry's URLs, tried in order, such as `http://localhost:8081`.",
-);
-pub(crate) const KEYS: &[Key] = &[URL];
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REFERENCES: usize = 1000;
 const MAX_CACHED: usize = 10_000;
 /// How long a run of records with an unusable schema is rejected without asking again.
 const REMEMBER_REJECTION: Duration = Duration::from_secs(5);
 /// The only answer that proves a record wrong. Any other 404 may be a proxy's or a wrong URL's.
 const SCHEMA_NOT_FOUND: u32 = 40403;
+const REFUSES: &str = "refuses us; check the credentials and their rights";
 
 /// What the registry said about a schema, and when.
 type Answer = (Instant, Result<Arc<Schema>>);
 
 /// One connector's view of a registry, shared by its tasks.
 pub(crate) struct Registry {
-    urls: Vec<Url>,
-    client: OnceLock<Result<SrSettings>>,
+    access: Access,
     cache: Mutex<BTreeMap<SchemaId, Answer>>,
 }
 
 impl Registry {
     pub(crate) fn configure(settings: &Settings) -> Result<Self, Refused> {
-        let urls: Option<Vec<Url>> = settings.list(&URL).into_iter().map(http_url).collect();
-        match urls {
-            Some(urls) if !urls.is_empty() => {
-                Ok(Self { urls, client: OnceLock::new(), cache: Mutex::default() })
-            }
-            _ => Err(settings.refuse(URL.name, "must be a URL such as http://localhost:8081")),
-        }
+        Ok(Self { access: Access::configure(settings)?, cache: Mutex::default() })
     }
 
     /// Fails with a `Record` error if the schema is unknown or unusable, and `Retry` otherwise.
@@ -67,12 +53,17 @@ impl Registry {
                 cache.clear();
             }
             cache.insert(id, (Instant::now(), fetched.clone()));
+        } else if let Err(error) = &fetched {
+            self.access.start_over(error.to_string().contains(REFUSES)).await;
         }
         fetched
     }
 
     async fn fetch(&self, id: SchemaId) -> Result<Schema> {
-        let client = self.client.get_or_init(|| self.connect()).as_ref().map_err(Clone::clone)?;
+        let client = self.access.client().await;
+        let client = &*client.map_err(|why| {
+            Error::retry(format!("{} cannot be asked: {why}", self.access.name()))
+        })?;
         let answer = match id {
             SchemaId::Number(id) => get_schema_by_id(id, client).await,
             SchemaId::Guid(guid) => get_schema_by_guid(&guid.to_string(), client).await,
@@ -80,7 +71,7 @@ impl Registry {
         let root = answer.map_err(|error| match error_code(&error) {
             Some(SCHEMA_NOT_FOUND) => Error::record(format!(
                 "not found in {}; check that the producer uses the same registry",
-                self.name()
+                self.access.name()
             )),
             _ => self.outage(&error),
         })?;
@@ -119,36 +110,17 @@ impl Registry {
         Ok(texts)
     }
 
-    fn connect(&self) -> Result<SrSettings> {
-        // This fails only when a provider is installed already, which serves as well.
-        #[expect(deprecated, reason = "`ring` builds with nothing but a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let base = |url: &Url| url.as_str().trim_end_matches('/').to_owned();
-        let mut builder = SrSettings::new_builder(base(&self.urls[0]));
-        for url in &self.urls[1..] {
-            builder.add_url(base(url));
-        }
-        let mut http = reqwest::Client::builder();
-        if self.urls.iter().all(|url| url.scheme() == "http") {
-            // Plain HTTP must work on a machine that has no CA certificates.
-            http = http.tls_certs_only([]);
-        }
-        builder.set_timeout(TIMEOUT).build_with(http).map_err(|error| {
-            Error::fatal(format!("cannot make a client for {}: {}", self.name(), describe(&error)))
-        })
-    }
-
     fn outage(&self, error: &SRCError) -> Error {
-        Error::retry(format!("{} is not answering: {}", self.name(), describe(error)))
+        let (name, cause) = (self.access.name(), describe(error));
+        // Codes start with the HTTP status, which otherwise survives only in the text.
+        let is_refusal = error_code(error)
+            .is_some_and(|code| matches!(code, 401 | 403) || matches!(code / 100, 401 | 403))
+            || ["401 Unauthorized", "403 Forbidden"].iter().any(|status| cause.contains(status));
+        Error::retry(format!(
+            "{name} {}: {cause}",
+            if is_refusal { REFUSES } else { "is not answering" }
+        ))
     }
-
-    fn name(&self) -> String {
-        format!("the schema registry at {}", self.urls[0].origin().ascii_serialization())
-    }
-}
-
-fn http_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 /// The look-up crate escapes only slashes, but a subject may hold any character.
@@ -174,6 +146,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::access::URL;
 
     async fn answer(uri: Uri) -> (StatusCode, String) {
         let refer = |subject| json!([{"name": "x", "subject": subject, "version": 1}]);

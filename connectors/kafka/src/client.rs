@@ -1,28 +1,73 @@
 //! What all our librdkafka clients share: logging, and the wording of their errors.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use frazil_api::{Error, Partition, Result};
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::client::Client;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use crate::config::KafkaConfig;
+use crate::security::Security;
+
 /// How long a request to the brokers may take before it counts as an outage.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long an error stays the likeliest cause of a time-out.
+const ERROR_LASTS: Duration = Duration::from_secs(40);
 
 /// Keeps a client's last error, which says more than the time-out that follows from it.
 #[derive(Default)]
 pub(crate) struct Observer {
-    last_error: Mutex<Option<String>>,
+    /// With when it came, and whether it is about credentials or certificates.
+    last_error: Mutex<Option<(String, Instant, bool)>>,
+    /// The OAuth token that the client has.
+    token: Mutex<Option<Arc<str>>>,
 }
 
 impl Observer {
     pub(crate) fn outage(&self, brokers: &str, error: impl Display) -> Error {
-        let cause = self.last_error.lock().take().unwrap_or_else(|| error.to_string());
-        Error::retry(format!("Kafka at {brokers} is not answering: {cause}"))
+        let last = self.last_error.lock().clone().filter(|(_, at, _)| at.elapsed() < ERROR_LASTS);
+        Error::retry(match last {
+            Some((cause, _, true)) => {
+                format!(
+                    "Kafka at {brokers} cannot be entered; check the credentials and certificates: {cause}"
+                )
+            }
+            Some((cause, ..)) => format!("Kafka at {brokers} is not answering: {cause}"),
+            None => format!("Kafka at {brokers} is not answering: {error}"),
+        })
+    }
+
+    /// A refusal is followed by errors that say less, and those must not hide it.
+    pub(crate) fn note(&self, cause: &str, is_refusal: bool) {
+        let mut last = self.last_error.lock();
+        if is_refusal
+            || !last.as_ref().is_some_and(|(_, at, was)| *was && at.elapsed() < ERROR_LASTS)
+        {
+            // The time spent differs with each attempt, and would make each look like news.
+            let cause = cause.split(" (after ").next().unwrap_or(cause);
+            *last = Some((cause.to_owned(), Instant::now(), is_refusal));
+        }
+    }
+
+    /// Gives its client the current token, if it needs one and has another.
+    pub(crate) fn authorize<C: ClientContext>(&self, client: &Client<C>, security: &Security) {
+        let Some(token) = security.token() else { return };
+        if self
+            .token
+            .lock()
+            .replace(token.text.clone())
+            .is_none_or(|had| !Arc::ptr_eq(&had, &token.text))
+            && let Err(why) = crate::native::token::set(client, &token, &security.extensions)
+        {
+            self.note(why, true);
+        }
     }
 }
 
@@ -34,27 +79,51 @@ impl ClientContext for Observer {
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!(target: "librdkafka", "{error}: {reason}");
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.last_error.lock() = Some(reason.to_owned());
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::AllBrokersDown) => {}
+            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
+                self.note(reason, true)
+            }
+            _ => self.note(reason, reason.contains("SSL alert")),
         }
     }
 }
 
 impl ConsumerContext for Observer {}
 
-pub(crate) fn consumer<C: ConsumerContext>(
-    config: &ClientConfig,
+/// Makes a client of any kind. It has yet to be [authorized](Observer::authorize).
+pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    mut config: ClientConfig,
+    security: &Security,
     context: C,
-) -> Result<BaseConsumer<C>> {
+) -> Result<T> {
+    security.apply(&mut config)?;
     config.create_with_context(context).map_err(|error| {
-        Error::fatal(format!("cannot make a Kafka client; check consumer.override.*: {error}"))
+        let brokers = config.get("bootstrap.servers").unwrap_or_default();
+        let why = refusal(error);
+        Error::fatal(format!(
+            "cannot make a client for Kafka at {brokers}; check consumer.override.*: {why}"
+        ))
     })
 }
 
-pub(crate) fn cluster_id(bootstrap_servers: &str) -> Option<String> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", bootstrap_servers).set("client.id", "frazil");
-    consumer(&config, Observer::default()).ok()?.client().fetch_cluster_id(TIMEOUT)
+/// The text of a refused property would repeat its value, which may be a secret.
+pub(crate) fn refusal(error: KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(_, description, ..) => description,
+        other => other.to_string(),
+    }
+}
+
+pub(crate) async fn cluster_id(config: KafkaConfig) -> Option<String> {
+    config.security.renew().await.ok()?;
+    let ask = move || {
+        let consumer: BaseConsumer<_> =
+            create(config.connection(), &config.security, Observer::default()).ok()?;
+        consumer.context().authorize(consumer.client(), &config.security);
+        consumer.client().fetch_cluster_id(TIMEOUT)
+    };
+    tokio::task::spawn_blocking(ask).await.ok()?
 }
 
 pub(crate) fn partition_list<'a>(

@@ -1,14 +1,15 @@
 //! A connector's Kafka settings, and the librdkafka configs made from them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{Key, Kind, Refused, Settings};
 use rdkafka::ClientConfig;
-use rdkafka::error::KafkaError;
 use regex::Regex;
 
-use crate::dead_letters;
+use crate::security::Security;
+use crate::{client, dead_letters};
 
 const TOPICS: Key =
     Key::new("topics", Kind::List, "The topics to read. Set either this or `topics.regex`.");
@@ -42,15 +43,15 @@ pub(crate) const KEYS: &[Key] = &[
     dead_letters::CONTEXT_HEADERS,
 ];
 
-/// Properties that no connector may set: they load code, or move offsets behind our back.
+/// The starts of properties that no connector may set: they load code, or move offsets behind our back.
 const FORBIDDEN: &[&str] = &[
     "auto.commit.enable",
     "enable.auto.commit",
     "enable.auto.offset.store",
     "enable.partition.eof",
     "plugin.library.paths",
-    "sasl.kerberos.kinit.cmd",
-    "ssl.engine.location",
+    "sasl.kerberos.",
+    "ssl.engine.",
     "ssl.providers",
 ];
 /// Properties of the Java consumer that have no job here.
@@ -71,6 +72,7 @@ pub(crate) struct KafkaConfig {
     pub start_at_latest: bool,
     /// The default client id. It tells this connector's members of a group from all others.
     signature: String,
+    pub security: Arc<Security>,
     properties: BTreeMap<String, String>,
 }
 
@@ -92,12 +94,17 @@ impl KafkaConfig {
     pub(crate) fn read(settings: &Settings, connector: &str) -> Result<Self, Refused> {
         let subscription = subscription(settings);
         let start_at_latest = settings.choice(&START, &[("earliest", false), ("latest", true)]);
-        let overrides: Vec<_> = settings
-            .each(&OVERRIDE)
-            .map(|(name, value)| {
-                translate(name, value).map_err(|why| settings.refuse(&OVERRIDE.fill(name), why))
-            })
-            .collect();
+        let refuse = |name: &str, why| settings.refuse(&OVERRIDE.fill(name), why);
+        let given =
+            settings.each(&OVERRIDE).map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let (forbidden, mut given): (BTreeMap<_, _>, _) =
+            given.partition(|(name, _)| is_forbidden(name));
+        let security = Security::take_from(&mut given).map_err(|(name, why)| refuse(name, why));
+        given.extend(forbidden);
+        let overrides = given
+            .iter()
+            .map(|(name, value)| translate(name, value).map_err(|why| refuse(name, why)));
+        let overrides: Vec<_> = overrides.collect();
         let mut properties: BTreeMap<String, String> =
             overrides.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let signature = format!("frazil-{connector}");
@@ -106,6 +113,7 @@ impl KafkaConfig {
         Ok(Self {
             subscription: subscription?,
             start_at_latest: start_at_latest?,
+            security: security?.into(),
             signature,
             properties,
         })
@@ -192,10 +200,14 @@ pub(crate) fn is_topic_name(name: &str) -> bool {
     name.len() <= 249 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
+fn is_forbidden(name: &str) -> bool {
+    FORBIDDEN.iter().any(|start| name.trim_start_matches("topic.").starts_with(start))
+}
+
 /// The librdkafka property for an override, or none if there is nothing to set.
 fn translate(name: &str, value: &str) -> Result<Option<(String, String)>, String> {
     let plain_name = name.strip_prefix("topic.").unwrap_or(name);
-    if FORBIDDEN.contains(&plain_name) {
+    if is_forbidden(name) {
         let changes_nothing = name == "enable.auto.commit" && value.eq_ignore_ascii_case("false");
         return if changes_nothing {
             Ok(None)
@@ -213,9 +225,7 @@ fn translate(name: &str, value: &str) -> Result<Option<(String, String)>, String
     }
     match ClientConfig::new().set(name, &value).create_native_config() {
         Ok(_) => Ok(Some((name.to_owned(), value))),
-        // The error's own text would repeat the value, which may be a secret.
-        Err(KafkaError::ClientConfig(_, description, ..)) => Err(description),
-        Err(other) => Err(other.to_string()),
+        Err(error) => Err(client::refusal(error)),
     }
 }
 

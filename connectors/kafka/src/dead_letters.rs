@@ -14,8 +14,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::client::{Observer, TIMEOUT};
+use crate::client::{self, Observer, TIMEOUT};
 use crate::config::{KafkaConfig, is_topic_name};
+use crate::security::Security;
 
 pub(crate) const TOPIC: Key = Key::new(
     "errors.deadletterqueue.topic.name",
@@ -48,6 +49,7 @@ pub(crate) struct DeadLetterTopic {
     replication: i32,
     has_context_headers: bool,
     client: ClientConfig,
+    security: Arc<Security>,
     context: Context,
 }
 
@@ -76,6 +78,7 @@ impl DeadLetterTopic {
             replication,
             has_context_headers,
             client: kafka.connection(),
+            security: kafka.security.clone(),
             context: context.clone(),
         }))
     }
@@ -86,9 +89,9 @@ impl DeadLetterTopic {
     }
 
     fn connect(&self) -> Result<BaseProducer<Deliveries>> {
-        let unusable = |error| Error::fatal(format!("cannot make a Kafka client: {error}"));
-        let admin: AdminClient<Observer> =
-            self.client.create_with_context(Observer::default()).map_err(unusable)?;
+        let admin: AdminClient<_> =
+            client::create(self.client.clone(), &self.security, Observer::default())?;
+        admin.inner().context().authorize(admin.inner(), &self.security);
         let topic = NewTopic::new(&self.name, 1, TopicReplication::Fixed(self.replication))
             .set("max.message.bytes", MAX_LETTER_BYTES);
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
@@ -106,7 +109,7 @@ impl DeadLetterTopic {
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
             .set("queue.buffering.max.kbytes", "131072")
             .set("enable.idempotence", "true");
-        config.create_with_context(Deliveries::default()).map_err(unusable)
+        client::create(config, &self.security, Deliveries::default())
     }
 
     fn failed(&self, error: &KafkaError) -> Error {
@@ -149,6 +152,7 @@ impl DeadLetterQueue for Queue {
     fn flush(&mut self) -> Result<()> {
         let Some(producer) = &self.producer else { return Ok(()) };
         self.unflushed_bytes = 0;
+        producer.context().observer.authorize(producer.client(), &self.topic.security);
         let flushed = producer.flush(2 * DELIVERY_TIMEOUT);
         producer.context().check().and(flushed).map_err(|error| self.topic.failed(&error))
     }
@@ -157,6 +161,7 @@ impl DeadLetterQueue for Queue {
 impl Queue {
     fn enqueue(&self, letter: &DeadLetter<'_>) -> Result<(), KafkaError> {
         let Some(producer) = &self.producer else { return Ok(()) };
+        producer.context().observer.authorize(producer.client(), &self.topic.security);
         let mut record = BaseRecord::to(&self.topic.name).headers(self.headers(letter));
         (record.key, record.payload) = (letter.key, letter.value);
         record.timestamp = letter.origins.timestamps()[letter.index];

@@ -47,7 +47,12 @@ impl Group {
             owned: Mutex::default(),
             _alive,
         };
-        let member = Arc::new(client::consumer(&config.member(), context)?);
+        let no_token =
+            |why| Error::retry(format!("Kafka at {} cannot be entered: {why}", config.brokers()));
+        config.security.renew().await.map_err(no_token)?;
+        let member: Arc<Member> =
+            Arc::new(client::create(config.member(), &config.security, context)?);
+        let (security, runtime) = (config.security.clone(), tokio::runtime::Handle::current());
         let group = Self {
             member: Arc::downgrade(&member),
             events: events.into(),
@@ -56,7 +61,7 @@ impl Group {
             state,
             alive,
         };
-        spawn("kafka-member", move || member::serve(member))?;
+        spawn("kafka-member", move || member::serve(member, &security, &runtime))?;
 
         // Joining would already take partitions away from a foreign member.
         group.refuse_foreign_members().await?;

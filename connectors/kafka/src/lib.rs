@@ -10,15 +10,17 @@ mod client;
 mod config;
 mod dead_letters;
 mod group;
+mod jaas;
 mod member;
 mod native;
 mod reader;
+mod security;
 mod topics;
 
 use std::sync::Arc;
 
 use frazil_api::{
-    Context, DeadLetterQueue, Key, Membership, Plugin, Refused, Result, Settings, Source,
+    Config, Context, DeadLetterQueue, Key, Membership, Plugin, Refused, Result, Settings, Source,
     SourcePlugin, async_trait,
 };
 
@@ -68,7 +70,9 @@ impl Source for KafkaSource {
     }
 }
 
-/// Asks the brokers for their cluster's id. Blocks for a few seconds if they are away.
-pub fn cluster_id(bootstrap_servers: &str) -> Option<String> {
-    client::cluster_id(bootstrap_servers)
+/// Asks for the id of the cluster that a connector with these settings would read.
+pub async fn cluster_id(mut config: Config) -> Option<String> {
+    config.insert("topics".into(), "any".into());
+    let config = KafkaConfig::read(&Settings::new(config), "worker").ok()?;
+    client::cluster_id(config).await
 }

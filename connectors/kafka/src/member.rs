@@ -12,9 +12,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtoc
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc::UnboundedSender, watch};
 
 use crate::client::Observer;
+use crate::security::Security;
 
 pub(crate) type Member = BaseConsumer<MemberContext>;
 
@@ -38,9 +40,13 @@ pub(crate) struct MemberContext {
 }
 
 /// Serves the group's events until the host leaves.
-pub(crate) fn serve(member: Arc<Member>) {
+pub(crate) fn serve(member: Arc<Member>, security: &Security, runtime: &Handle) {
     let context = member.context();
     while !context.state.is_leaving.load(Relaxed) {
+        match runtime.block_on(security.renew()) {
+            Ok(()) => context.state.observer.authorize(member.client(), security),
+            Err(why) => context.state.observer.note(&why, true),
+        }
         if let Some(Err(error)) = member.poll(Duration::from_millis(100)) {
             *context.state.refusal.lock() = Some(error);
         }

@@ -12,6 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use crate::client::{self, Observer, partition_list};
 use crate::config::KafkaConfig;
 use crate::native::batch::{BatchConsumer, Message};
+use crate::security::Security;
 
 /// A fetch is walked several times, so it should fit the CPU's cache.
 const MAX_RECORDS: usize = 4096;
@@ -23,25 +24,34 @@ pub(crate) struct KafkaReader {
     /// By topic and partition, the lowest offset that has not been delivered.
     next: BTreeMap<Arc<str>, BTreeMap<i32, i64>>,
     max_bytes: usize,
+    security: Arc<Security>,
     trouble: Option<(Instant, Error)>,
 }
 
 impl KafkaReader {
     pub(crate) fn open(config: &KafkaConfig, from: &Offsets, memory: usize) -> Result<Self> {
         let list = partition_list(from.iter().map(|(p, &offset)| (p, Offset::Offset(offset))))?;
-        let consumer = client::consumer(&config.reader(memory), Observer::default())?;
+        let consumer =
+            client::create(config.reader(memory), &config.security, Observer::default())?;
         let consumer = BatchConsumer::assign(consumer, &list)
             .map_err(|error| Error::fatal(format!("cannot assign partitions: {error}")))?;
         let mut next = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (partition, &offset) in from {
             next.entry(partition.topic.clone()).or_default().insert(partition.index, offset);
         }
-        Ok(Self { consumer, next, max_bytes: memory / 8, trouble: None })
+        Ok(Self {
+            consumer,
+            next,
+            max_bytes: memory / 8,
+            security: config.security.clone(),
+            trouble: None,
+        })
     }
 
     /// Serves logs and connection errors. The member's thread reports outages in the status.
     fn serve_events(&self) -> Result<()> {
         let consumer = self.consumer.inner();
+        consumer.context().authorize(consumer.client(), &self.security);
         while let Some(event) = consumer.poll(Duration::ZERO) {
             if event.is_ok() {
                 return Err(Error::reread("a record bypassed the batch queue"));

@@ -19,6 +19,7 @@ pub struct Context {
     memory: MemoryBudget,
     disk: DiskBudget,
     commit_processors: Vec<PerTable>,
+    local_rules: LocalRules,
     runtime: Handle,
 }
 
@@ -39,6 +40,7 @@ impl Context {
             memory,
             disk,
             commit_processors: Vec::new(),
+            local_rules: LocalRules::default(),
             runtime,
         }
     }
@@ -58,6 +60,17 @@ impl Context {
     /// Those that the config names, for a sink that [runs them](crate::Sink::runs_commit_processors).
     pub fn commit_processors(&self) -> &[PerTable] {
         &self.commit_processors
+    }
+
+    /// Limits what the connector may do with local files.
+    #[must_use]
+    pub fn with_local_rules(self, local_rules: LocalRules) -> Self {
+        Self { local_rules, ..self }
+    }
+
+    /// Those limits. A plugin that writes where its config says must keep to them.
+    pub fn local_rules(&self) -> &LocalRules {
+        &self.local_rules
     }
 
     /// The connector's name.
@@ -89,6 +102,16 @@ impl Context {
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         self.runtime.block_on(future)
     }
+}
+
+/// What the operator has said about a worker's local files.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LocalRules {
+    /// The only folders that a config may have written, if that is limited.
+    pub writable_folders: Option<Vec<PathBuf>>,
+    /// Whether the data folder ought to be a volume and is none, so that no data may be kept there.
+    pub needs_volume: bool,
 }
 
 /// A connector's small durable values. They outlive the connector, as its offsets do.

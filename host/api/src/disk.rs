@@ -54,6 +54,11 @@ impl DiskBudget {
             && self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
+    /// The bytes that are counted.
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
     /// Gives room back.
     pub fn release(&self, bytes: u64) {
         _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));

@@ -24,6 +24,7 @@ mod error;
 mod exchange;
 mod memory;
 pub mod metadata;
+mod metric;
 mod offsets;
 mod plugin;
 mod records;
@@ -34,17 +35,18 @@ mod source;
 pub use async_trait::async_trait;
 pub use batch::Batch;
 pub use commit::{
-    Accumulator, Accumulators, AnyProcessor, Commit, CommitProcessor, Entries, Grain, PerTable,
-    Position, Processors, Rows, TableState,
+    Accumulator, Accumulators, Activity, AnyProcessor, Commit, CommitProcessor, Entries, Grain,
+    PerTable, Position, Processors, Rows, TableState,
 };
 pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};
-pub use context::{Context, MemoryState, StateStore};
+pub use context::{Context, LocalRules, MemoryState, StateStore};
 pub use convert::{Converted, Converter, PerTask, Rejects, Transform};
 pub use dead_letter::{DeadLetter, DeadLetterQueue, Stage};
 pub use disk::DiskBudget;
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::{Exchange, Parcel};
 pub use memory::{Charge, MemoryAccount, MemoryBudget};
+pub use metric::{Metric, MetricKind, Sample};
 pub use offsets::{Offsets, Partition, TopicIds};
 pub use plugin::{
     CommitProcessorPlugin, ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin,

@@ -31,6 +31,11 @@ impl MemoryBudget {
         self.0.limit
     }
 
+    /// The bytes that are held or reserved.
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
     /// Whether more is held than the budget allows.
     pub fn is_exceeded(&self) -> bool {
         self.0.used.load(Relaxed) > self.0.limit

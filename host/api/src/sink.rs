@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, Surveyor,
-    TopicIds,
+    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, Sample,
+    Surveyor, TopicIds,
 };
 
 /// A connector's destination.
@@ -62,6 +62,11 @@ pub trait Sink: Send + Sync {
 
     /// Long work that holds it up, with its progress, for the status. Empty when there is none.
     fn waiting_for(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Its metrics. It must do no I/O.
+    fn metrics(&self) -> Vec<Sample> {
         Vec::new()
     }
 

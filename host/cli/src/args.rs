@@ -2,15 +2,26 @@
 
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use clap::{Parser, Subcommand};
 
+use crate::container::HealthArgs;
+use crate::logging::LogFormat;
 use crate::wait::WaitArgs;
 
 const MIN_MEMORY: usize = 64 << 20;
+const SECURITY: &str = "Security";
+const MORE_HELP: &str = "\
+Examples:
+  frazil demo
+  frazil run --bootstrap-servers kafka:9092 orders.json
+  frazil wait orders shop.orders --through 2026-01-01T10:00Z
+
+FRAZIL_LOG sets the log level, such as `debug`. CONNECT_* variables add to a worker's .properties.";
 
 /// Turns Avro topics into Apache Iceberg tables, exactly once.
 #[derive(Parser)]
-#[command(name = "frazil", version, after_help = "FRAZIL_LOG sets the log level, such as `debug`.")]
+#[command(name = "frazil", version, after_help = MORE_HELP)]
 pub(crate) struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -19,11 +30,15 @@ pub(crate) struct Args {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Starts a worker, which is then managed over REST
-    Run(RunArgs),
+    Run(Box<RunArgs>),
     /// Runs the whole job on an in-process broker and registry
     Demo(DemoArgs),
     /// Waits until a table is complete through a time; exits with 1 on time-out
     Wait(WaitArgs),
+    /// Exits with 0 if a worker answers, for a container's health check
+    Health(HealthArgs),
+    /// Prints the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
@@ -59,6 +74,52 @@ pub(crate) struct RunArgs {
     /// How long connectors get for their last commit after SIGTERM
     #[arg(long, env = "FRAZIL_SHUTDOWN_TIMEOUT_MS", value_name = "MS", default_value_t = 25_000)]
     pub shutdown_timeout_ms: u32,
+
+    /// Connectors to create or update at the start, as JSON: one, or an array
+    #[arg(long, env = "FRAZIL_CONNECTORS", value_name = "JSON", hide_env_values = true)]
+    pub connectors: Option<String>,
+
+    /// The form of the log on standard error: text or json
+    #[arg(
+        long,
+        env = "FRAZIL_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        hide_possible_values = true
+    )]
+    pub log_format: LogFormat,
+
+    /// The API's certificate chain, as PEM, which turns TLS on
+    #[arg(long, env = "FRAZIL_TLS_CERT", value_name = "FILE", requires = "tls_key", help_heading = SECURITY)]
+    pub tls_cert: Option<PathBuf>,
+
+    /// Its key, as PEM
+    #[arg(long, env = "FRAZIL_TLS_KEY", value_name = "FILE", requires = "tls_cert", help_heading = SECURITY)]
+    pub tls_key: Option<PathBuf>,
+
+    /// Lets this user into the API by basic authentication; prefer the variable, which other users cannot see
+    #[arg(long, env = "FRAZIL_API_USER", value_name = "USER:PASSWORD", hide_env_values = true, help_heading = SECURITY)]
+    pub api_user: Option<String>,
+
+    /// Lets the bearer of this token in
+    #[arg(long, env = "FRAZIL_API_TOKEN", value_name = "TOKEN", hide_env_values = true, help_heading = SECURITY)]
+    pub api_token: Option<String>,
+
+    /// The folders that configs may read with `${file:path:key}` and `${directory:path:file}` [default: none]
+    #[arg(long, env = "FRAZIL_SECRET_PATHS", value_name = "FOLDER,...", value_delimiter = ',', help_heading = SECURITY)]
+    pub secret_paths: Vec<PathBuf>,
+
+    /// The variables that configs may read with `${env:NAME}` [default: none]
+    #[arg(long, env = "FRAZIL_SECRET_ENV", value_name = "REGEX", help_heading = SECURITY)]
+    pub secret_env: Option<String>,
+
+    /// The only local folders that connectors may write, besides the embedded warehouse [default: any]
+    #[arg(long, env = "FRAZIL_ALLOWED_PATHS", value_name = "FOLDER,...", value_delimiter = ',', help_heading = SECURITY)]
+    pub allowed_paths: Option<Vec<PathBuf>>,
+
+    /// Refuses the embedded catalog unless the data folder is a volume, as the image does
+    #[arg(long, env = "FRAZIL_REQUIRE_VOLUME", value_parser = BoolishValueParser::new())]
+    pub require_volume: bool,
 }
 
 #[derive(clap::Args)]

@@ -32,10 +32,7 @@ impl Files {
         let is_json =
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         let connector = if is_json || text.trim_start().starts_with('{') {
-            match frazil_rest_api::config_from_json(text.as_bytes()) {
-                Ok(flat) => named(flat)?,
-                Err(_) => NewConnector::from_json(text.as_bytes())?,
-            }
+            from_json(text)?
         } else {
             let config = properties(text)?;
             if is_first && !config.contains_key("connector.class") && !config.contains_key("name") {
@@ -44,11 +41,44 @@ impl Files {
             }
             named(config)?
         };
+        self.add_connector(connector)
+    }
+
+    /// Adds one connector, or an array of them.
+    pub(crate) fn add_json(&mut self, text: &str) -> Result<(), String> {
+        let texts = match serde_json::from_str::<Vec<serde_json::Value>>(text) {
+            Ok(all) => all.iter().map(ToString::to_string).collect(),
+            Err(_) => vec![text.to_owned()],
+        };
+        texts.iter().try_for_each(|text| self.add_connector(from_json(text)?))
+    }
+
+    /// Adds the variables through which Connect's images take a worker's settings.
+    pub(crate) fn add_variables(&mut self) {
+        for (name, value) in std::env::vars_os() {
+            if let Some((name, value)) =
+                name.to_str().and_then(|name| name.strip_prefix("CONNECT_")).zip(value.to_str())
+            {
+                let key =
+                    name.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
+                self.worker.insert(key, value.trim().to_owned());
+            }
+        }
+    }
+
+    fn add_connector(&mut self, connector: NewConnector) -> Result<(), String> {
         if self.connectors.iter().any(|other| other.name == connector.name) {
             return Err(format!("an earlier file also describes connector {}", connector.name));
         }
         self.connectors.push(connector);
         Ok(())
+    }
+}
+
+fn from_json(text: &str) -> Result<NewConnector, String> {
+    match frazil_rest_api::config_from_json(text.as_bytes()) {
+        Ok(flat) => named(flat),
+        Err(_) => NewConnector::from_json(text.as_bytes()),
     }
 }
 
@@ -58,7 +88,7 @@ fn named(config: Config) -> Result<NewConnector, String> {
 }
 
 /// Goes by a byte order mark, then tries UTF-8, and then the Latin-1 that Java expects.
-fn read_text(path: &Path) -> Result<String, String> {
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
@@ -69,7 +99,7 @@ fn read_text(path: &Path) -> Result<String, String> {
     Ok(fallback.decode(&bytes).0.into_owned())
 }
 
-fn properties(text: &str) -> Result<Config, String> {
+pub(crate) fn properties(text: &str) -> Result<Config, String> {
     let mut config = Config::new();
     PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8)
         .read_into(|key, value| _ = config.insert(key, value.trim().to_owned()))

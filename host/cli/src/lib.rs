@@ -9,24 +9,26 @@
 
 mod args;
 mod client;
+mod container;
 mod demo;
 #[cfg(feature = "failpoints")]
 mod failpoints;
 mod files;
+mod logging;
+mod providers;
 #[cfg(test)]
 mod reference;
 mod server;
 mod wait;
 mod worker;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use frazil_api::Plugins;
-use tracing_subscriber::EnvFilter;
 
 use crate::args::{Args, Command};
+use crate::logging::LogFormat;
 
 /// An error that ends the process, worded for the user.
 type Failure = Box<dyn std::error::Error>;
@@ -50,14 +52,17 @@ pub fn run(plugins: Plugins) -> ExitCode {
     match try_run(Args::parse().command, plugins) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            eprintln!("error: {failure}");
+            eprintln!("error: {}", frazil_runtime::secrets::scrub(&failure.to_string()));
             ExitCode::FAILURE
         }
     }
 }
 
 fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
-    start_logging(if matches!(command, Command::Demo(_)) { DEMO_LOG } else { "info" })?;
+    match &command {
+        Command::Run(args) => logging::start("info", args.log_format)?,
+        _ => logging::start(DEMO_LOG, LogFormat::Text)?,
+    }
     #[cfg(feature = "failpoints")]
     failpoints::arm()?;
 
@@ -68,21 +73,17 @@ fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
         .enable_all()
         .build()?;
     let result = match command {
-        Command::Run(args) => runtime.block_on(worker::run(args, plugins)),
+        Command::Run(args) => runtime.block_on(worker::run(*args, plugins)),
         Command::Demo(args) => runtime.block_on(demo::run(args, plugins)),
         Command::Wait(args) => runtime.block_on(wait::run(args)),
+        Command::Health(args) => runtime.block_on(container::check_health(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "frazil", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script).map_err(Into::into)
+        }
     };
     // A call that is stuck on a dead service must not keep the process past its deadline.
     runtime.shutdown_background();
     result
-}
-
-fn start_logging(default_level: &str) -> Result<(), Failure> {
-    let filter = std::env::var("FRAZIL_LOG").unwrap_or_else(|_| default_level.to_owned());
-    let filter = EnvFilter::try_new(filter).map_err(|error| format!("FRAZIL_LOG: {error}"))?;
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    // A binary that embeds us may have set up its own logging.
-    let _ =
-        logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).try_init();
-    Ok(())
 }

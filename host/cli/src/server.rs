@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use frazil_api::Plugins;
-use frazil_rest_api::{Api, NewConnector};
+use frazil_api::{Config, Plugins};
+use frazil_rest_api::{Api, Certificate, Credentials, NewConnector};
 use frazil_runtime::{Worker, WorkerOptions};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -14,6 +14,13 @@ use crate::Failure;
 
 /// The connector setting through which a worker names its brokers.
 pub(crate) const BOOTSTRAP_SERVERS: &str = "consumer.override.bootstrap.servers";
+
+/// Where the API listens, and whom it lets in.
+pub(crate) struct Door {
+    pub listen: String,
+    pub certificate: Option<Certificate>,
+    pub credentials: Credentials,
+}
 
 pub(crate) struct Server {
     pub worker: Arc<Worker>,
@@ -25,24 +32,31 @@ impl Server {
     pub(crate) async fn start(
         plugins: Plugins,
         options: WorkerOptions,
-        listen: &str,
+        Door { listen, certificate, credentials }: Door,
         connectors: Vec<NewConnector>,
     ) -> Result<Self, Failure> {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        let listener = TcpListener::bind(listen).await.map_err(|error| {
+        let listener = TcpListener::bind(&listen).await.map_err(|error| {
             format!("cannot listen on {listen}: {error}; choose another --listen")
         })?;
         let address = listener.local_addr()?;
-        let cluster_id = learn_cluster_id(options.defaults.get(BOOTSTRAP_SERVERS).cloned());
+        let cluster_id = learn_cluster_id(options.effective(&Config::new()).ok());
         let declared = connectors.into_iter().map(|new| (new.name, new.config, new.paused));
         let worker = Arc::new(Worker::start(plugins, options, declared.collect()).await?);
 
-        let api = Api { worker: worker.clone(), worker_id: address.to_string(), cluster_id };
-        tokio::spawn(axum::serve(listener, frazil_rest_api::router(api)).into_future());
-        tracing::info!("listening on http://{address}");
-        if !address.ip().is_loopback() {
+        let (is_open, is_plain) = (credentials.is_open(), certificate.is_none());
+        let api =
+            Api { worker: worker.clone(), worker_id: address.to_string(), cluster_id, credentials };
+        tokio::spawn(frazil_rest_api::serve(listener, certificate, api));
+        tracing::info!("listening on {}://{address}", if is_plain { "http" } else { "https" });
+        if !address.ip().is_loopback() && is_open {
             tracing::warn!(
-                "the API has no authentication: whoever reaches {address} controls this worker"
+                "DANGER: the API has no authentication, so whoever reaches {address} controls this worker and \
+                 can use its credentials; set --api-user or --api-token"
+            );
+        } else if !address.ip().is_loopback() && is_plain {
+            tracing::warn!(
+                "the API's credentials travel unencrypted; set --tls-cert and --tls-key"
             );
         }
         Ok(Self { worker, address, signals })
@@ -75,15 +89,14 @@ impl Server {
 }
 
 /// Asks in the background, so that the API is up even while Kafka is not.
-fn learn_cluster_id(brokers: Option<String>) -> Arc<OnceLock<String>> {
+fn learn_cluster_id(defaults: Option<Config>) -> Arc<OnceLock<String>> {
     let id = Arc::new(OnceLock::new());
     let learned = id.clone();
-    tokio::task::spawn_blocking(move || {
-        let Some(brokers) = brokers else { return };
-        while learned.get().is_none() {
-            match frazil_kafka::cluster_id(&brokers) {
+    tokio::spawn(async move {
+        while let Some(defaults) = defaults.clone().filter(|_| learned.get().is_none()) {
+            match frazil_kafka::cluster_id(defaults).await {
                 Some(id) => _ = learned.set(id),
-                None => std::thread::sleep(Duration::from_secs(5)),
+                None => tokio::time::sleep(Duration::from_secs(5)).await,
             }
         }
     });

@@ -31,7 +31,8 @@ pub fn client<'a>(
 
 /// The start of a client. It reads the stores, so a new one picks up renewed certificates.
 pub fn builder(tls: &Tls, is_plain: bool) -> Result<ClientBuilder, String> {
-    crate::install_crypto();
+    // This fails only when a provider is installed already, which serves as well.
+    let _ = std::sync::Arc::unwrap_or_clone(crate::crypto()).install_default();
     let mut builder = Client::builder().user_agent(concat!("frazil/", env!("CARGO_PKG_VERSION")));
     let unusable =
         |error: reqwest::Error| format!("a certificate is unusable: {}", root_cause(&error));

@@ -8,7 +8,7 @@ mod oauth;
 mod tls;
 
 pub use oauth::{OAuth, OAuthOptions, Token};
-pub use tls::{Identity, Tls, install_crypto};
+pub use tls::{Identity, Tls, crypto};
 
 /// The innermost cause of an error. The layers around it mostly repeat the URL.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::sync::Arc;
 
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
+use rustls::crypto::CryptoProvider;
 
 const MAX_STORE_BYTES: u64 = 16 << 20;
 const JKS_STARTS: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce, 0xce, 0xce, 0xce]];
@@ -133,11 +135,10 @@ impl Store {
     }
 }
 
-/// Makes `ring` the cryptography of all TLS in HTTP.
-pub fn install_crypto() {
-    // This fails only when a provider is installed already, which serves as well.
+/// The cryptography of all TLS in HTTP.
+pub fn crypto() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "`ring` builds with nothing but a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    rustls::crypto::ring::default_provider().into()
 }
 
 fn read_file(path: &str) -> std::io::Result<Vec<u8>> {

@@ -84,7 +84,9 @@ impl Chain {
         self.deliver(&letters).map_err(Refusal::Spoiled)?;
         let values = &records.payloads(Part::Value)[range.start..end];
         let skipped = values.iter().filter(|value| value.is_none() && !self.has_tombstones);
+        let payloads = values.iter().chain(&records.payloads(Part::Key)[range.start..end]);
         self.board.count(Tally {
+            bytes: payloads.flatten().map(|payload| payload.len() as u64).sum(),
             read: values.len() as u64,
             tombstones: skipped.count() as u64,
             rejected: letters.len() as u64,

@@ -76,7 +76,11 @@ impl Connector {
         let partitions = BTreeSet::new();
         let mut member =
             Member { connector: self, membership, partitions, setback: None, is_settled: true };
-        let served = member.serve().await;
+        let (board, source) = (member.connector.board.clone(), member.membership.clone());
+        let served = tokio::select! {
+            served = member.serve() => served,
+            never = board.lag().run(&*source) => match never {},
+        };
         member.membership.leave().await;
         served.map(|()| member.is_settled)
     }
@@ -112,6 +116,7 @@ impl Member {
             };
             match outcome {
                 Ok(Event::Rebalance(rebalance)) => {
+                    self.connector.board.lag().follow(&rebalance.partitions);
                     self.partitions.clone_from(&rebalance.partitions)
                 }
                 Ok(Event::NewGoal) => {}

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{Error, Offsets, Result, Sink};
+use frazil_api::{Error, Offsets, Result, Sample, Sink};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::Instrument;
 
 use crate::connector::{CommitRequest, Connector, Goal};
+use crate::metrics::{self, Labels};
 use crate::pipeline::Pipeline;
 use crate::status::{Board, State, Status, Subject};
 use crate::store::{Order, Store};
@@ -29,6 +30,7 @@ pub(crate) struct Handle {
     goal: watch::Sender<Goal>,
     commit_requests: mpsc::Sender<CommitRequest>,
     board: Board,
+    labels: parking_lot::Mutex<Labels>,
     running: Mutex<Option<JoinHandle<bool>>>,
 }
 
@@ -45,8 +47,15 @@ impl Handle {
         let (goal, goal_receiver) = watch::channel(goal(paused));
         let (commit_requests, request_receiver) = mpsc::channel(16);
         let board = Board::default();
-        let mut handle =
-            Self { tasks: 0, sink: None, goal, commit_requests, board, running: None.into() };
+        let mut handle = Self {
+            tasks: 0,
+            sink: None,
+            goal,
+            commit_requests,
+            board,
+            labels: Default::default(),
+            running: None.into(),
+        };
         let pipeline = match pipeline {
             Ok(pipeline) => pipeline,
             Err(error) => {
@@ -90,6 +99,12 @@ impl Handle {
                 .splice(0..0, sink.waiting_for().into_iter().map(|text| (None, text)));
         }
         status
+    }
+
+    pub(crate) fn metrics(&self) -> impl Iterator<Item = Sample> + use<> {
+        let mut samples = metrics::of_connector(&self.status(), self.board.lag().topics());
+        samples.extend(self.sink.iter().flat_map(|sink| sink.metrics()));
+        self.labels.lock().bound(samples)
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -20,9 +20,13 @@ mod floor;
 mod folders;
 mod handle;
 mod keys;
+mod lag;
 mod memory;
+mod metrics;
+mod options;
 mod pipeline;
 mod rejects;
+pub mod secrets;
 mod status;
 mod stint;
 mod store;
@@ -33,9 +37,10 @@ mod tests;
 mod watchdog;
 mod worker;
 
+pub use options::{Resolver, WorkerOptions};
 pub use pipeline::KEYS;
 pub use status::{State, Status, Tally};
-pub use worker::{ConnectorInfo, Worker, WorkerError, WorkerOptions};
+pub use worker::{ConnectorInfo, Worker, WorkerError};
 
 /// A caught panic, as the error that stops its connector.
 fn panicked(payload: &(dyn std::any::Any + Send)) -> frazil_api::Error {

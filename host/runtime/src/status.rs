@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use frazil_api::{Error, Membership};
 use parking_lot::Mutex;
 
+use crate::lag::LagMeter;
+
 /// A step that takes longer than this shows in the status even though it has not failed.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -42,6 +44,8 @@ pub struct Status {
 pub struct Tally {
     /// All of them.
     pub read: u64,
+    /// The size of their keys and values.
+    pub bytes: u64,
     /// Those without a value, if the sink has no use for them.
     pub tombstones: u64,
     /// Those that were bad, and tolerated.
@@ -57,7 +61,7 @@ pub(crate) enum Subject {
 
 /// Where the parts of one connector post their troubles.
 #[derive(Clone, Default)]
-pub(crate) struct Board(Arc<Mutex<Posts>>);
+pub(crate) struct Board(Arc<Mutex<Posts>>, Arc<LagMeter>);
 
 #[derive(Default)]
 struct Posts {
@@ -96,6 +100,10 @@ impl Board {
         Status { state, waiting_for, warnings, tally: posts.tally, tasks }
     }
 
+    pub(crate) fn lag(&self) -> &LagMeter {
+        &self.1
+    }
+
     pub(crate) fn warn(&self, subject: Subject, text: String) {
         tracing::warn!("{text}");
         self.0.lock().warnings.insert(subject, text);
@@ -108,6 +116,7 @@ impl Board {
     pub(crate) fn count(&self, more: Tally) {
         let tally = &mut self.0.lock().tally;
         tally.read += more.read;
+        tally.bytes += more.bytes;
         tally.tombstones += more.tombstones;
         tally.rejected += more.rejected;
     }

@@ -62,6 +62,7 @@ impl Stint {
         for (partition, bounds) in bounds {
             let start =
                 claim.facts(&partition).resume_at(claim.bookmarks.get(&partition), bounds)?;
+            board.lag().note(&partition, start, None);
             starts.insert(partition, start);
         }
         // Pinned before anything is committed, so that a start such as "latest" never moves.

@@ -136,11 +136,10 @@ impl Running {
         }
         for (partition, end) in fetch.ends {
             // More records may have followed within the same fetch.
-            self.task
-                .positions
-                .lock()
-                .entry(partition)
-                .and_modify(|position| *position = end.max(*position));
+            if let Some(position) = self.task.positions.lock().get_mut(&partition) {
+                *position = end.max(*position);
+                self.task.board.lag().note(&partition, *position, None);
+            }
         }
         Ok(())
     }
@@ -243,9 +242,9 @@ impl Task {
         let partitions = origins.partitions();
         for index in range.clone() {
             if index + 1 == range.end || partitions[index + 1] != partitions[index] {
-                self.positions
-                    .lock()
-                    .insert(origins.partition(index), origins.offsets()[index] + 1);
+                let (partition, next) = (origins.partition(index), origins.offsets()[index] + 1);
+                self.board.lag().note(&partition, next, origins.timestamps()[index]);
+                self.positions.lock().insert(partition, next);
             }
         }
     }

@@ -254,13 +254,7 @@ impl Bench {
         let (toy, folder) = (Toy::default(), tempfile::tempdir().unwrap());
         let plugins = Plugins::new(toy.clone()).with_converter(toy.clone());
         let plugins = plugins.with_transform(toy.clone()).with_sink(toy.clone());
-        let options = WorkerOptions {
-            data_dir: folder.path().into(),
-            memory: 1 << 30,
-            spill_dir: None,
-            disk: None,
-            defaults: [].into(),
-        };
+        let options = WorkerOptions::new(folder.path().into(), 1 << 30);
         Self {
             worker: Worker::start(plugins, options, vec![]).await.unwrap(),
             toy,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fail::fail_point;
 use frazil_api::{
-    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Maintenance, Offsets, Plugins, Sink,
+    Config, ConfigError, Context, DiskBudget, Error, ErrorKind, Maintenance, Offsets, Plugins,
+    Sample, Sink,
 };
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -17,27 +17,14 @@ use parking_lot::Mutex;
 use crate::folders::{self, Folder};
 use crate::handle::Handle;
 use crate::memory::MemoryWatch;
+use crate::options::WorkerOptions;
 use crate::pipeline::Pipeline;
+use crate::secrets::{self, Secrets};
 use crate::status::{State, Status};
 use crate::store::{ConnectorState, Order, Store};
 
 /// How long a connector that is replaced, restarted or deleted gets for its last commit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// How a worker is set up.
-pub struct WorkerOptions {
-    /// The folder of its durable state. One worker at a time may use it.
-    pub data_dir: PathBuf,
-    /// The bytes that the whole process may take.
-    pub memory: usize,
-    /// The folder of scratch files, if not `spill` in the data folder. One worker at a time may
-    /// use it.
-    pub spill_dir: Option<PathBuf>,
-    /// The bytes that those files may take. Without it, a fifth of the volume stays free.
-    pub disk: Option<u64>,
-    /// Settings for every connector that does not have its own.
-    pub defaults: Config,
-}
 
 /// Why an operation was refused.
 #[derive(Debug)]
@@ -54,7 +41,7 @@ pub enum WorkerError {
 
 /// A connector's config and health.
 pub struct ConnectorInfo {
-    /// Its config as it was given, with its name.
+    /// Its config as it was given, with its name, and with masks for its secrets.
     pub config: Config,
     /// Its health.
     pub status: Status,
@@ -66,6 +53,7 @@ type Outcome<T> = Result<T, WorkerError>;
 pub struct Worker {
     plugins: Plugins,
     options: WorkerOptions,
+    secrets: Secrets,
     memory: MemoryWatch,
     disk: DiskBudget,
     orders: Store<Order>,
@@ -101,6 +89,7 @@ impl Worker {
             changing: tokio::sync::Mutex::default(),
             is_stopping: false.into(),
             _locks: [lock, spill_lock],
+            secrets: Secrets::of(&plugins),
             plugins,
             options,
         };
@@ -124,7 +113,20 @@ impl Worker {
     /// A connector's config and health.
     pub fn info(&self, name: &str) -> Outcome<ConnectorInfo> {
         let (order, handle) = self.find(name)?;
-        Ok(ConnectorInfo { config: order.config, status: handle.status() })
+        Ok(ConnectorInfo { config: self.secrets.masked(&order.config), status: handle.status() })
+    }
+
+    /// The metrics of the process and of all connectors.
+    pub fn metrics(&self) -> Vec<Sample> {
+        let mut samples = crate::metrics::of_worker(&self.memory.budget, &self.disk);
+        let connectors = self.connectors.lock().clone();
+        for (name, (_, handle)) in connectors {
+            samples.extend(handle.metrics().map(|mut sample| {
+                sample.labels.insert(0, ("connector", name.clone()));
+                sample
+            }));
+        }
+        samples
     }
 
     /// What a connector's sink says about each of its targets.
@@ -256,6 +258,8 @@ impl Worker {
 
     /// Checks a config.
     fn order(&self, name: &str, mut config: Config, paused: bool) -> Outcome<Order> {
+        let stored = self.orders.entries().remove(name).map(|order| order.config);
+        self.secrets.unmask(&mut config, stored.as_ref()).map_err(WorkerError::Invalid)?;
         config.insert("name".into(), name.into());
         self.configure(name, &config)?;
         Ok(Order { config, paused })
@@ -266,10 +270,25 @@ impl Worker {
         let runtime = tokio::runtime::Handle::current();
         let context =
             Context::new(name, &self.options.data_dir, state, self.memory.budget.clone(), runtime)
-                .with_disk(self.disk.clone());
-        let mut effective = self.options.defaults.clone();
-        effective.extend(config.clone());
-        Pipeline::configure(&self.plugins, effective, &context).map_err(WorkerError::Invalid)
+                .with_disk(self.disk.clone())
+                .with_local_rules(self.options.local_rules.clone());
+        let effective = self.options.effective(config).map_err(WorkerError::Invalid)?;
+        self.secrets.hide_all(&effective);
+        Pipeline::configure(&self.plugins, effective.clone(), &context).map_err(|mut errors| {
+            // A message may quote a part of the value, and a provider's is not for the asker's eyes.
+            for error in &mut errors {
+                let given = config.get(&error.key).or(self.options.defaults.get(&error.key));
+                if let Some((_, filled)) =
+                    given.zip(effective.get(&error.key)).filter(|(a, b)| a != b)
+                {
+                    let parts = filled.split(',').map(str::trim).filter(|part| !part.is_empty());
+                    error.message = parts.fold(error.message.clone(), |text, part| {
+                        text.replace(part, secrets::MASK)
+                    });
+                }
+            }
+            WorkerError::Invalid(errors)
+        })
     }
 
     async fn replace(&self, name: &str, order: Order) -> Outcome<()> {

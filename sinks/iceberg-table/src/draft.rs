@@ -148,6 +148,10 @@ impl Draft {
         max_age: Duration,
     ) -> Result<Table> {
         let parent = base.head(&self.branch).map(AsRef::as_ref);
+        WrittenFile::all_stored(&self.files).await?;
+        if let Some(Revised { revision, .. }) = &self.revised {
+            WrittenFile::all_stored(&revision.files).await?;
+        }
         let manifests = self.all_manifests(base).await?;
         let list = manifests::write_list(base, self.snapshot_id, parent, manifests).await?;
         let snapshot = self.snapshot(base, stamp, &list, summary);

@@ -297,7 +297,7 @@ impl Committer {
         if let Some(upserts) = upserts.take() {
             self.recent.note_committed(upserts.finish(target, &table, draft.snapshot_id()).await);
         }
-        target.shared.reports.note_duration(&target.config, began.elapsed());
+        target.shared.reports.note_commit(&target.config, draft.files(), began.elapsed());
         let rows: u64 = draft.files().iter().map(WrittenFile::rows).sum();
         tracing::info!(table = %target.config.name, rows, files = draft.files().len(), "committed");
         Ok(())

@@ -60,14 +60,14 @@ impl Plugin for IcebergPlugin {
     }
 
     fn keys(&self) -> &'static [Key] {
-        config::KEYS
+        &config::KEYS
     }
 }
 
 impl SinkPlugin for IcebergPlugin {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
         let config = SinkConfig::read(settings);
-        let catalog = config::catalog(settings, context.data_dir());
+        let catalog = config::catalog(settings, context);
         let spilling = config::spilling(settings, context.disk());
         Ok(Box::new(IcebergSink::new(config?, catalog?, spilling?, context)))
     }
@@ -146,6 +146,10 @@ impl Sink for IcebergSink {
 
     fn waiting_for(&self) -> Vec<String> {
         self.0.reports.in_progress()
+    }
+
+    fn metrics(&self) -> Vec<frazil_api::Sample> {
+        report::metrics(&self.0)
     }
 
     async fn describe(&self) -> Vec<serde_json::Value> {

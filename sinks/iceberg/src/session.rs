@@ -46,6 +46,7 @@ impl Session {
     ) -> Self {
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
         let tables = Arc::new(tables);
+        tables.shared.lookout.note_life();
         tables.shared.upkeep.follow(&tables);
         Self {
             tables,

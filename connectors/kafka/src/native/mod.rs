@@ -4,6 +4,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod batch;
+pub(crate) mod token;
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};

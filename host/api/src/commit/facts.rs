@@ -84,6 +84,18 @@ pub trait TableState {
     fn time_partition(&self) -> Option<(&str, Grain)>;
 }
 
+/// What a connector is doing on this worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activity {
+    /// It has partitions, and its rounds come in time.
+    Committing,
+    /// It has partitions, but a round is overdue or the source does not answer.
+    Stalled,
+    /// It is paused, has failed or has no partitions.
+    Stopped,
+}
+
 /// The length of a time partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]

@@ -17,6 +17,13 @@ pub struct ConfigError {
     pub message: String,
 }
 
+impl ConfigError {
+    /// Says what is wrong with a key.
+    pub fn new(key: &str, message: impl fmt::Display) -> Self {
+        Self { key: key.to_owned(), message: message.to_string() }
+    }
+}
+
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.key, self.message)

@@ -15,7 +15,7 @@ use rdkafka::mocking::MockCluster;
 use self::orders::{Shop, Version};
 use crate::Failure;
 use crate::args::DemoArgs;
-use crate::server::{BOOTSTRAP_SERVERS, Server};
+use crate::server::{BOOTSTRAP_SERVERS, Door, Server};
 
 const CONNECTOR: &str = "orders";
 const TOPIC: &str = "orders";
@@ -36,16 +36,14 @@ pub(crate) async fn run(args: DemoArgs, plugins: Plugins) -> Result<(), Failure>
     );
 
     let options = WorkerOptions {
-        data_dir: data_dir.clone(),
-        memory: 256 << 20,
-        spill_dir: None,
-        disk: None,
         defaults: [(BOOTSTRAP_SERVERS.to_owned(), kafka.bootstrap_servers())].into(),
+        ..WorkerOptions::new(data_dir.clone(), 256 << 20)
     };
     let config = connector_config(&registry_url);
     println!("Creating the connector `{CONNECTOR}`:\n{}\n", serde_json::to_string_pretty(&config)?);
     let connector = NewConnector { name: CONNECTOR.into(), config, paused: false };
-    let mut server = Server::start(plugins, options, &args.listen, vec![connector]).await?;
+    let door = Door { listen: args.listen, certificate: None, credentials: Default::default() };
+    let mut server = Server::start(plugins, options, door, vec![connector]).await?;
 
     let worker = server.worker.clone();
     tokio::select! {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use arrow_array::RecordBatch;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use frazil_iceberg_table::{Catalog, SqlCatalog};
+use frazil_iceberg_table::{Properties, Surroundings};
 use futures::TryStreamExt;
 use iceberg::TableIdent;
 use iceberg::expr::Reference;
@@ -17,7 +17,14 @@ use crate::Failure;
 
 pub(super) async fn print(data_dir: &Path) -> Result<(), Failure> {
     let (database, name) = (data_dir.join("catalog.db"), TableIdent::from_strs(TABLE.split('.'))?);
-    let catalog = SqlCatalog::new("iceberg", database.clone(), &data_dir.to_string_lossy())?;
+    let properties = [
+        ("type", "jdbc".into()),
+        ("uri", format!("jdbc:sqlite:{}", database.display())),
+        ("warehouse", data_dir.display().to_string()),
+    ];
+    let properties = Properties(properties.map(|(name, value)| (name.to_owned(), value)).into());
+    let catalog = frazil_iceberg_table::catalog("iceberg", &properties, Surroundings::default());
+    let catalog = catalog.map_err(|wrong| wrong.why)?;
     let metadata = catalog.load(&name).await?.ok_or("the table is missing")?.metadata;
     let table =
         StaticTable::from_metadata((*metadata).clone(), name, FileIO::new_with_fs()).await?;

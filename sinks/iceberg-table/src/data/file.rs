@@ -20,10 +20,10 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::Layout;
 use super::metrics::{Metrics, NanCounts};
-use crate::storage::NewFile;
+use crate::storage::{NewFile, Receipt};
 use crate::{Error, LiveFile, Result, Role};
 
-/// A durable data file. Until a commit of it is attempted, dropping it deletes the file.
+/// A finished data file, which may still be on its way to the store. Until a commit of it is attempted, dropping it deletes the file.
 ///
 /// A round may have thousands, so this is far smaller than the manifest entry that it gives.
 pub struct WrittenFile {
@@ -35,6 +35,7 @@ pub struct WrittenFile {
     pub(crate) layout: Arc<Layout>,
     pub(crate) finished_at: SystemTime,
     tags: Vec<u32>,
+    receipt: Receipt,
     is_kept: bool,
 }
 
@@ -100,6 +101,14 @@ impl WrittenFile {
         builder.build().map_err(Error::invalid)
     }
 
+    /// Waits until all these files are durable. They can be read and committed only then.
+    pub async fn all_stored(files: &[Self]) -> Result<()> {
+        for file in files {
+            file.receipt.clone().confirmed().await.map_err(Error::lost)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn keep(&mut self) {
         self.is_kept = true;
     }
@@ -108,7 +117,7 @@ impl WrittenFile {
 impl Drop for WrittenFile {
     fn drop(&mut self) {
         if !self.is_kept {
-            self.layout.storage().discard(&self.location);
+            self.layout.storage().discard_after(&self.location, self.receipt.clone());
         }
     }
 }
@@ -182,19 +191,20 @@ impl OpenFile {
         self.writer.bytes_written() >= target - target / 10
     }
 
-    /// The bytes that ending its row group would free.
+    /// The bytes that resting would free.
     pub(super) fn memory_size(&self) -> usize {
-        match self.writer.in_progress_rows() {
+        let row_group = match self.writer.in_progress_rows() {
             0 => 0,
             _ => self.writer.memory_size() + self.layout.encoder_bytes(),
-        }
+        };
+        row_group + self.writer.inner().memory_size()
     }
 
     pub(super) fn close(mut self) -> Result<WrittenFile> {
         let finished_at = SystemTime::now();
         let footer = self.writer.finish().map_err(|error| failed(&self.location, error))?;
         fail_point!("data-file.before-sync", |_| Err(Error::unavailable("storage lost an upload")));
-        let size = self.writer.inner_mut().finish()?;
+        let (size, receipt) = self.writer.inner_mut().finish()?;
         fail_point!("data-file.after-sync");
 
         Ok(WrittenFile {
@@ -206,6 +216,7 @@ impl OpenFile {
             layout: self.layout,
             finished_at,
             tags: self.tags,
+            receipt,
             is_kept: false,
         })
     }
@@ -242,6 +253,9 @@ fn annotate_uuids(ty: &TypePtr, schema: &Schema) -> Result<TypePtr, ParquetError
 
 pub(crate) fn failed(location: &str, error: ParquetError) -> Error {
     match error {
+        ParquetError::External(cause) if cause.to_string().starts_with("storage cannot") => {
+            Error::unavailable(cause)
+        }
         ParquetError::External(cause) => {
             Error::unavailable(format!("storage cannot write {location}: {cause}"))
         }

@@ -17,6 +17,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use super::Positions;
 use super::vector::Puffin;
 use crate::data::{Layout, arrow_fields, failed};
+use crate::storage::Receipt;
 use crate::{Error, LiveFile, Result, Storage, Table};
 
 const BATCH_ROWS: usize = 4096;
@@ -40,20 +41,23 @@ impl NewDeletes {
         deleted: impl IntoIterator<Item = (&'a LiveFile, &'a Positions)>,
     ) -> Result<Self> {
         let mut new = Self { files: Vec::new(), discardable: Some(table.storage.clone()) };
-        let mut deleted = deleted.into_iter().peekable();
+        let (mut deleted, mut receipts) = (deleted.into_iter().peekable(), Vec::new());
         while let Some(&(file, positions)) = deleted.peek() {
             fail_point!("deletes.before-write");
             match table.metadata.format_version() {
                 FormatVersion::V1 => return Err(Error::invalid("a v1 table cannot have deletes")),
                 FormatVersion::V2 => {
-                    new.files.push((file.spec_id, write_positions(layout, file, positions)?));
+                    new.files.push((
+                        file.spec_id,
+                        write_positions(layout, file, positions, &mut receipts)?,
+                    ));
                     deleted.next();
                 }
                 FormatVersion::V3 => new.write_vectors(layout, &mut deleted)?,
             }
             fail_point!("deletes.after-write");
         }
-        Ok(new)
+        receipts.into_iter().try_for_each(Receipt::confirmed_now).map(|()| new)
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = LiveFile> {
@@ -99,7 +103,12 @@ impl Drop for NewDeletes {
     }
 }
 
-fn write_positions(layout: &Layout, of: &LiveFile, positions: &Positions) -> Result<DataFile> {
+fn write_positions(
+    layout: &Layout,
+    of: &LiveFile,
+    positions: &Positions,
+    receipts: &mut Vec<Receipt>,
+) -> Result<DataFile> {
     let location = layout.new_shared_location("-deletes.parquet");
     let columns = [delete_file_path_field().clone(), delete_file_pos_field().clone()];
     let schema = Arc::new(arrow_schema::Schema::new(arrow_fields(&columns)?));
@@ -123,7 +132,8 @@ fn write_positions(layout: &Layout, of: &LiveFile, positions: &Positions) -> Res
         writer.write(&RecordBatch::try_new(schema.clone(), arrays)?).map_err(failed)?;
     }
     writer.finish().map_err(failed)?;
-    let bytes = writer.inner_mut().finish()?;
+    let (bytes, receipt) = writer.inner_mut().finish()?;
+    receipts.push(receipt);
 
     // Readers from before `referenced_data_file` go by the bounds of the path.
     let bounds = |position: Option<u32>| {

@@ -29,14 +29,19 @@ pub fn rows(
     columns: &[NestedFieldRef],
     positions: Option<&[u32]>,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-    let location = file.location.clone();
-    let unreadable =
-        move |why: &dyn std::fmt::Display| Error::invalid(format!("cannot read {location}: {why}"));
+    let leaves = Schema::builder()
+        .with_fields(columns.to_vec())
+        .build()
+        .map_or(columns.len(), |all| all.field_id_to_fields().len());
+    let opened = table.storage.open(&file.location, file.bytes, leaves)?;
+    let (location, source) = (file.location.clone(), opened.clone());
+    let unreadable = move |why: &dyn std::fmt::Display| {
+        source.outage().unwrap_or_else(|| Error::invalid(format!("cannot read {location}: {why}")))
+    };
     if file.format != DataFileFormat::Parquet {
         return Err(unreadable(&"only Parquet is supported; rewrite it with another engine"));
     }
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let opened = table.storage.open(&file.location)?;
     let mut builder = ParquetRecordBatchReaderBuilder::try_new_with_options(opened, options)
         .map_err(|error| unreadable(&error))?;
 

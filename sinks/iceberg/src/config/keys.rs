@@ -1,8 +1,10 @@
 //! The definitions of the sink's settings.
 
+use std::sync::LazyLock;
+
 use frazil_api::{Key, Kind};
 
-use super::{maintenance, watermark};
+use super::{catalog, maintenance, watermark};
 
 pub(super) const TABLES: Key = Key::new(
     "iceberg.tables",
@@ -245,39 +247,10 @@ pub(super) const UNAVAILABLE_VALUE: Key = Key::new(
      `cdc-format` the default is `__debezium_unavailable_value`.",
 );
 
-pub(super) const CATALOG_NAME: Key =
-    Key::new("iceberg.catalog", Kind::String, "The catalog's name in a JDBC database.")
-        .or("iceberg");
-pub(super) const CATALOG_TYPE: Key = Key::new(
-    "iceberg.catalog.type",
-    Kind::String,
-    "`rest` or `jdbc`. With no `iceberg.catalog.*` key at all, the connector uses the embedded \
-     catalog: `catalog.db` and `warehouse` in the worker's data folder.",
-);
-pub(super) const CATALOG_IMPL: Key = Key::new(
-    "iceberg.catalog.catalog-impl",
-    Kind::String,
-    "In place of the type, the Java class of the REST or JDBC catalog.",
-);
-pub(super) const CATALOG_URI: Key = Key::new(
-    "iceberg.catalog.uri",
-    Kind::String,
-    "The URL of a REST catalog, or `jdbc:sqlite:` and the path of a database file.",
-);
-pub(super) const CATALOG_WAREHOUSE: Key = Key::new(
-    "iceberg.catalog.warehouse",
-    Kind::String,
-    "For `jdbc`, the folder of new tables, such as `file:///var/lake`. For `rest`, the warehouse \
-     to ask the catalog for.",
-);
-pub(super) const CATALOG_PREFIX: Key = Key::new(
-    "iceberg.catalog.prefix",
-    Kind::String,
-    "The path prefix of a REST catalog that does not announce one.",
-);
-
 /// Every setting that has an effect.
-pub(crate) const KEYS: &[Key] = &[
+pub(crate) static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| [OWN, catalog::KEYS].concat());
+
+const OWN: &[Key] = &[
     TABLES,
     ROUTE_FIELD,
     ROUTE_REGEX,
@@ -350,12 +323,6 @@ pub(crate) const KEYS: &[Key] = &[
     SPILL_CODEC,
     SPILL_MAX_RUNS,
     SPILL_FAN_IN,
-    CATALOG_NAME,
-    CATALOG_TYPE,
-    CATALOG_IMPL,
-    CATALOG_URI,
-    CATALOG_WAREHOUSE,
-    CATALOG_PREFIX,
 ];
 
 const fn foreign(name: &'static str) -> Key {
@@ -364,8 +331,22 @@ const fn foreign(name: &'static str) -> Key {
 
 /// Settings of the Apache sink that have no job here.
 pub(super) const IGNORED: &[Key] = &[
-    foreign("iceberg.catalog.io-impl"),
-    foreign("iceberg.catalog.jdbc.<property>"),
+    foreign("iceberg.catalog.adls.auth.shared-key.account.name"),
+    foreign("iceberg.catalog.cache-enabled"),
+    foreign("iceberg.catalog.cache.<property>"),
+    foreign("iceberg.catalog.clients"),
+    foreign("iceberg.catalog.gcs.project-id"),
+    foreign("iceberg.catalog.http-client.<property>"),
+    foreign("iceberg.catalog.rest-metrics-reporting-enabled"),
+    foreign("iceberg.catalog.rest.client.<property>"),
+    foreign("iceberg.catalog.s3.checksum-enabled"),
+    foreign("iceberg.catalog.s3.multipart.<property>"),
+    foreign("iceberg.catalog.s3.retry.<property>"),
+    foreign("iceberg.catalog.s3.sse.md5"),
+    foreign("iceberg.catalog.s3.staging-dir"),
+    foreign("iceberg.catalog.token-exchange-enabled"),
+    foreign("iceberg.catalog.token-expires-in-ms"),
+    foreign("iceberg.catalog.token-refresh-enabled"),
     foreign("iceberg.connect.group-id"),
     foreign("iceberg.control.commit.max-consecutive-failures"),
     foreign("iceberg.control.commit.threads"),
@@ -381,7 +362,8 @@ pub(super) const IGNORED: &[Key] = &[
 
 /// Settings of other sinks that would change the result, and that we do not implement.
 pub(super) const UNSUPPORTED: &[Key] = &[
-    foreign("iceberg.catalog.credential"),
-    foreign("iceberg.catalog.s3.<property>"),
-    foreign("iceberg.catalog.token"),
+    foreign("iceberg.catalog.client.assume-role.<property>"),
+    foreign("iceberg.catalog.client.credentials-provider"),
+    foreign("iceberg.catalog.client.factory"),
+    foreign("iceberg.catalog.s3.remote-signing-enabled"),
 ];

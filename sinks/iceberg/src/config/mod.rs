@@ -139,10 +139,10 @@ fn rules(settings: &Settings, evolve: &Key) -> Result<Rules, Refused> {
 }
 
 fn check_foreign_keys(settings: &Settings) -> Result<(), Refused> {
-    let mut result = settings.refuse_unknown("iceberg.", &[KEYS, IGNORED, UNSUPPORTED].concat());
+    let mut result = settings.refuse_unknown("iceberg.", &[&KEYS, IGNORED, UNSUPPORTED].concat());
     for (name, value) in settings.entries() {
         let is_in = |keys: &[Key]| keys.iter().any(|key| key.capture(name).is_some());
-        if is_in(IGNORED) {
+        if is_in(IGNORED) && !is_in(&KEYS) {
             tracing::info!("{name} has no job in Frazil and is ignored");
         } else if is_in(UNSUPPORTED) && !value.is_empty() && !value.eq_ignore_ascii_case("false") {
             result = Err(settings.refuse(name, "is not supported by this version; remove it"));

@@ -23,7 +23,7 @@ pub(crate) fn spilling(
     Ok(is_enabled?.then_some(spilling))
 }
 
-struct WorkerDisk(DiskBudget);
+pub(super) struct WorkerDisk(pub DiskBudget);
 
 impl Disk for WorkerDisk {
     fn new_path(&self) -> PathBuf {

@@ -5,11 +5,11 @@ mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use frazil_api::{
-    Accumulators, Commit, Entries, Offsets, Partition, Position, Processors, Result, Survey,
-    Surveyor,
+    Accumulators, Activity, Commit, Entries, Offsets, Partition, Position, Processors, Result,
+    Survey, Surveyor,
 };
 use frazil_iceberg_table::Table;
 use parking_lot::Mutex;
@@ -23,6 +23,8 @@ use crate::watermark::Watermark;
 
 /// A table that has missed more rounds than this gets them as one.
 const MAX_ROUNDS: usize = 128;
+/// How long a round may take, beyond two commit intervals, before it counts as overdue.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) fn processors(shared: &Shared, config: &TableConfig) -> Processors {
     let Some(options) = config.watermark.clone() else { return Processors::default() };
@@ -36,6 +38,8 @@ pub(crate) struct Lookout {
     /// For each partition, how far it has been read, and since when.
     positions: Mutex<BTreeMap<Partition, (i64, Instant)>>,
     watched_topics: Mutex<BTreeSet<Arc<str>>>,
+    /// When a session last began, or the source last answered.
+    heard_at: Mutex<Option<Instant>>,
 }
 
 impl Lookout {
@@ -53,7 +57,22 @@ impl Lookout {
         }
         let others = self.watched_topics.lock().clone();
         let survey = surveyor?.survey(&others).await;
-        survey.inspect_err(|error| tracing::warn!("watermarks cannot advance: {error}")).ok()
+        let survey =
+            survey.inspect_err(|error| tracing::warn!("watermarks cannot advance: {error}"));
+        survey.ok().inspect(|_| self.note_life())
+    }
+
+    pub(crate) fn note_life(&self) {
+        *self.heard_at.lock() = Some(Instant::now());
+    }
+
+    pub(crate) fn activity(shared: &Shared) -> Activity {
+        let patience = 2 * shared.pacing.stretched(shared.config.commit_interval) + PATIENCE;
+        match *shared.lookout.heard_at.lock() {
+            _ if !shared.upkeep.has_session() => Activity::Stopped,
+            Some(at) if at.elapsed() < patience => Activity::Committing,
+            _ => Activity::Stalled,
+        }
     }
 
     fn positions(&self, ends: &Offsets) -> BTreeMap<Partition, Position> {

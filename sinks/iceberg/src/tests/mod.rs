@@ -91,13 +91,14 @@ struct Owner<'a> {
 impl Lake {
     fn new() -> Self {
         let (runtime, folder) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-        let inner = config::catalog(&Settings::new([].into()), folder.path()).unwrap();
         let (state, memory) = (Arc::new(MemoryState::default()), MemoryBudget::new(1 << 30));
+        let context = Context::new("c", folder.path(), state, memory, runtime.handle().clone())
+            .with_disk(DiskBudget::new(folder.path(), Some(1 << 30)));
+        let inner = config::catalog(&Settings::new([].into()), &context).unwrap();
         Self {
             catalog: FlakyCatalog { inner, fates: Mutex::default(), delayed: Mutex::default() }
                 .into(),
-            context: Context::new("c", folder.path(), state, memory, runtime.handle().clone())
-                .with_disk(DiskBudget::new(folder.path(), Some(1 << 30))),
+            context,
             runtime,
             _folder: folder,
         }

@@ -55,6 +55,10 @@ impl Upkeep {
         }
     }
 
+    pub(crate) fn has_session(&self) -> bool {
+        self.session.lock().strong_count() > 0
+    }
+
     pub(crate) fn stop(&self) {
         self.schedule.lock().iter().for_each(AbortHandle::abort);
     }

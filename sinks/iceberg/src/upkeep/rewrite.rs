@@ -45,6 +45,7 @@ impl<'a> Rewrite<'a> {
 
     async fn commit(&mut self, files: Vec<WrittenFile>) -> Result<()> {
         let target = self.target;
+        WrittenFile::all_stored(&files).await.map_err(Error::retry)?;
         let mut draft = Draft::rewrite(&target.config.branch, files);
         // Nearly all the work is done here, before it takes a turn that ingestion might wait for.
         if self.prepare(&target.load_existing().await?, &mut draft).await?.is_none() {

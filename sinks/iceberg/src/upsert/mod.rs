@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 use fail::fail_point;
 use frazil_api::{Error, Result};
+use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{Draft, Inventory, Table, blocking};
 
 pub(crate) use self::change::{Change, Changes, Kind, NO_VERSION, Place};
@@ -105,6 +106,9 @@ impl Upserts {
         }
         self.resolved = None;
         check_columns(&self.changes.staged, table)?;
+        for files in [draft.files(), &self.changes.staged] {
+            WrittenFile::all_stored(files).await.map_err(|error| target.remedy(error))?;
+        }
         let (view, changes) =
             (View::new(target, table, &self.changes.key).await?, self.changes.clone());
         let resolved = blocking(move || Ok((resolve::resolve(&view, &changes)?, view))).await;

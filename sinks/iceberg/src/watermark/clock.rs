@@ -12,7 +12,7 @@ use frazil_api::{Grain, Rows};
 
 /// No Avro field can have this name.
 pub(crate) const KAFKA_TIMESTAMP: &str = "kafka-timestamp";
-const HOUR_MS: i64 = 3600 * 1000;
+pub(super) const HOUR_MS: i64 = 3600 * 1000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 /// The start of the year 2. Earlier times are taken for it, so that each has a text.
 const EARLIEST_MS: i64 = -62_104_060_800_000;
@@ -85,6 +85,6 @@ pub(super) fn time_text(time: i64) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
-pub(super) fn parse_time(text: &str) -> Option<i64> {
+pub(crate) fn parse_time(text: &str) -> Option<i64> {
     DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_millis())
 }

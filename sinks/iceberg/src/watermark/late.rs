@@ -9,7 +9,7 @@ use frazil_api::Grain;
 use serde::{Deserialize, Serialize};
 
 use super::Sighting;
-use super::clock::{floor, time_text};
+use super::clock::{HOUR_MS, floor, time_text};
 
 const MAX_KEPT: usize = 4096;
 const MAX_PARTITIONS: usize = 20;
@@ -45,8 +45,10 @@ impl Default for Summary {
 #[derive(Default)]
 pub(super) struct Stragglers {
     late: u64,
-    /// The starts of the first few partitions that those were in.
+    /// The starts of the first few partitions that have had any rows.
     partitions: BTreeSet<i64>,
+    /// The hour of the last row, whose partition need not be worked out again.
+    last_hour: std::ops::Range<i64>,
     /// All other times that are below the cutoff.
     earliest: Vec<i64>,
     cutoff: Option<i64>,
@@ -55,10 +57,17 @@ pub(super) struct Stragglers {
 impl Stragglers {
     #[inline]
     pub(super) fn add(&mut self, time: i64, table: &Sighting) {
+        if let Some(grain) = table.grain.filter(|_| !self.last_hour.contains(&time)) {
+            let start = floor(time, Grain::Hour);
+            self.last_hour = start..start + HOUR_MS;
+            let is_full = self.partitions.len() > MAX_PARTITIONS;
+            if !is_full || self.partitions.last() > Some(&time) {
+                self.partitions.insert(floor(time, grain));
+                self.trim();
+            }
+        }
         if Some(time) < table.watermark {
             self.late += 1;
-            self.partitions.extend(table.grain.map(|grain| floor(time, grain)));
-            self.trim();
         } else if self.cutoff.is_none_or(|cutoff| time < cutoff) {
             self.earliest.push(time);
             self.trim();
@@ -81,10 +90,9 @@ impl Stragglers {
         estimate: impl Fn(i64) -> u64,
     ) -> Summary {
         let more = self.earliest.iter().filter(|&&time| time < watermark);
-        let counted = self.late + more.clone().count() as u64;
+        let counted = self.late + more.count() as u64;
         let estimated = self.cutoff.is_some_and(|cutoff| cutoff < watermark);
         let mut starts = self.partitions.clone();
-        starts.extend(more.filter_map(|&time| Some(floor(time, grain?))));
         starts.retain(|&start| grain.is_some_and(|grain| start < floor(watermark, grain)));
         Summary {
             count: if estimated { counted.max(estimate(watermark)) } else { counted },

@@ -23,16 +23,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{Commit, CommitProcessor, Entries, Grain, Result, TableState};
+use frazil_api::{Activity, Commit, CommitProcessor, Entries, Grain, Result, TableState};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use url::Url;
 
 pub(crate) use self::clock::KAFKA_TIMESTAMP;
-use self::clock::{floor, parse_time, time_text};
+pub(crate) use self::clock::parse_time;
+use self::clock::{floor, time_text};
 use self::frontiers::Frontiers;
 use self::times::EventTimes;
-use self::verdict::{Holder, Verdict};
+use self::verdict::Verdict;
 
 const WATERMARK: &str = "frazil.watermark";
 const FINALIZED_THROUGH: &str = "frazil.finalized-through";
@@ -91,7 +92,7 @@ struct Status {
     /// The table's name and branch.
     table: (String, String),
     /// With the watermark for which it was worked out.
-    held_by: Option<(Option<i64>, Option<Holder>)>,
+    verdict: Option<(Option<i64>, Verdict)>,
     field: Option<Arc<str>>,
     late_records: u64,
 }
@@ -122,13 +123,13 @@ impl Watermark {
     }
 
     /// Who holds the watermark, as far as the table alone tells.
-    fn stored_holder(&self, table: &dyn TableState) -> Result<Option<Holder>> {
+    fn stored_verdict(&self, table: &dyn TableState) -> Result<Verdict> {
         let mut verdict = Verdict::default();
         let own = (&*self.connector, Frontiers::stored(table, &self.connector)?);
         for (name, frontiers) in [own].into_iter().chain(self.others(table)?) {
             verdict.add(name, frontiers.as_ref(), None);
         }
-        Ok(verdict.holder)
+        Ok(verdict)
     }
 }
 
@@ -188,7 +189,7 @@ impl CommitProcessor for Watermark {
 
         let mut status = self.status.lock();
         status.field = rows.field().or(status.field.take());
-        status.held_by = (!commit.positions.is_empty()).then_some((watermark, verdict.holder));
+        status.verdict = (!commit.positions.is_empty()).then_some((watermark, verdict));
         Ok(entries)
     }
 
@@ -198,9 +199,9 @@ impl CommitProcessor for Watermark {
         }
         let (sighting, mut status) = (self.sight(table), self.status.lock());
         status.table = (table.name(), table.branch().to_owned());
-        if status.held_by.as_ref().is_none_or(|(of, _)| *of != sighting.watermark) {
-            status.held_by =
-                self.stored_holder(table).ok().map(|holder| (sighting.watermark, holder));
+        if status.verdict.as_ref().is_none_or(|(of, _)| *of != sighting.watermark) {
+            status.verdict =
+                self.stored_verdict(table).ok().map(|verdict| (sighting.watermark, verdict));
         }
         *self.known.table.lock() = sighting;
     }
@@ -222,7 +223,7 @@ impl CommitProcessor for Watermark {
         alarm.raise(self.known.options.webhook.clone());
     }
 
-    fn describe(&self) -> Map<String, Value> {
+    fn describe(&self, activity: Activity) -> Map<String, Value> {
         let (status, Sighting { field, grain, watermark }) =
             (self.status.lock(), self.known.table.lock().clone());
         let described = json!({
@@ -230,7 +231,7 @@ impl CommitProcessor for Watermark {
             "finalized_through": watermark.zip(grain).map(|(time, grain)| time_text(floor(time, grain))),
             "event_time_field": field.or(status.field.clone()),
             "late_records": status.late_records,
-            "held_by": status.held_by.as_ref().and_then(|(_, holder)| holder.as_ref()),
+            "held_by": status.verdict.as_ref().and_then(|(_, verdict)| verdict.held_by(activity)),
         });
         let is_on = self.known.options.policy != Policy::None;
         [("watermark".to_owned(), if is_on { described } else { Value::Null })]

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use frazil_api::{Commit, Partition};
+use frazil_api::{Activity, Commit, Partition};
 use serde::{Serialize, Serializer};
 
 use super::Options;
 use super::clock::time_text;
 use super::frontiers::{Frontier, Frontiers};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Verdict {
     /// Missing if all partitions are idle.
-    pub holder: Option<Holder>,
+    holder: Option<Holder>,
+    /// The idle one that would hold it if it were to wake.
+    sleeper: Option<Holder>,
     /// The greatest frontier of an idle one.
     greatest: Option<i64>,
 }
@@ -50,7 +52,7 @@ impl Verdict {
         commit: Option<&Commit<'_>>,
     ) {
         let Some(frontiers) = frontiers.filter(|frontiers| !frontiers.topics.is_empty()) else {
-            return self.hold(connector, None, None, Reason::Elsewhere);
+            return hold(&mut self.holder, connector, None, None, Reason::Elsewhere);
         };
         let (survey, unread) = (commit.and_then(|commit| commit.survey), Frontier::default());
         let own = commit.filter(|commit| commit.connector == connector);
@@ -73,6 +75,13 @@ impl Verdict {
                     }
                     _ if is_idle => {
                         self.greatest = self.greatest.max(frontier.time());
+                        hold(
+                            &mut self.sleeper,
+                            connector,
+                            Some(partition),
+                            frontier.time(),
+                            Reason::Elsewhere,
+                        );
                         continue;
                     }
                     (_, None) if own.is_some() => (frontier.time(), Reason::Unreachable),
@@ -85,7 +94,7 @@ impl Verdict {
                     _ if frontier.time().is_none() => (None, Reason::NoEventTime),
                     _ => (frontier.time(), Reason::Active),
                 };
-                self.hold(connector, Some(partition), time, reason);
+                hold(&mut self.holder, connector, Some(partition), time, reason);
             }
         }
     }
@@ -102,25 +111,31 @@ impl Verdict {
         }
     }
 
-    fn hold(
-        &mut self,
-        connector: &str,
-        partition: Option<Partition>,
-        frontier: Option<i64>,
-        reason: Reason,
-    ) {
-        if self.holder.as_ref().is_none_or(|held| (frontier, reason) < (held.frontier, held.reason))
-        {
-            let (topic, partition) =
-                partition.map(|partition| (partition.topic, partition.index)).unzip();
-            self.holder = Some(Holder {
-                connector: connector.to_owned(),
-                topic,
-                partition,
-                frontier,
-                reason,
-            });
-        }
+    /// Who holds the watermark. Unless rounds go on, nobody confirms that a partition is idle.
+    pub(super) fn held_by(&self, activity: Activity) -> Option<Holder> {
+        let reason = match activity {
+            Activity::Committing => return self.holder.clone(),
+            Activity::Stalled => Reason::Unreachable,
+            _ => Reason::Elsewhere,
+        };
+        let holder = self.holder.clone().or(self.sleeper.clone())?;
+        Some(if holder.reason == Reason::Snapshot { holder } else { Holder { reason, ..holder } })
+    }
+}
+
+/// Puts a partition into the `slot` if it is further behind than the one there.
+fn hold(
+    slot: &mut Option<Holder>,
+    connector: &str,
+    partition: Option<Partition>,
+    frontier: Option<i64>,
+    reason: Reason,
+) {
+    if slot.as_ref().is_none_or(|held| (frontier, reason) < (held.frontier, held.reason)) {
+        let (topic, partition) =
+            partition.map(|partition| (partition.topic, partition.index)).unzip();
+        *slot =
+            Some(Holder { connector: connector.to_owned(), topic, partition, frontier, reason });
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the `tables` route says: each table as this worker last saw it.
 
+mod metrics;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use frazil_api::{Error, Processors, Result};
-use frazil_iceberg_table::data::BufferCounts;
+use frazil_iceberg_table::data::{BufferCounts, WrittenFile};
 use frazil_iceberg_table::upkeep::Health;
 use frazil_iceberg_table::{Inventory, Table};
 use iceberg::spec::{PartitionSpecRef, SchemaRef, SortOrderRef};
@@ -15,9 +17,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use self::metrics::Totals;
+pub(crate) use self::metrics::metrics;
 use crate::checkpoint::{Marks, Place};
 use crate::config::TableConfig;
-use crate::processing::Branch;
+use crate::processing::{Branch, Lookout};
 use crate::upkeep::Run;
 use crate::{Shared, side_by_side};
 
@@ -62,6 +66,8 @@ struct Report {
     has_had_orphan: bool,
     #[serde(skip)]
     processors: Option<Processors>,
+    #[serde(skip)]
+    totals: Totals,
 }
 
 /// What the committed records of a table with keys have done.
@@ -154,8 +160,9 @@ fn described(shared: &Shared, is_wanted: impl Fn(&&Report) -> bool) -> Vec<Value
         shared.pacing.stretched(shared.config.commit_interval).as_millis() as u64;
     let reports: Vec<Report> =
         shared.reports.all.lock().values().filter(is_wanted).cloned().collect();
+    let activity = Lookout::activity(shared);
     let each = reports.into_iter().map(|mut report| {
-        let mut fields = report.processors.take().unwrap_or_default().describe();
+        let mut fields = report.processors.take().unwrap_or_default().describe(activity);
         if let Value::Object(own) = json!(Report { commit_interval_ms, ..report }) {
             fields.extend(own);
         }
@@ -211,6 +218,7 @@ impl Reports {
             report.sort_order = Some(metadata.default_sort_order().clone());
             let duration_ms = report.last_commit.as_ref().and_then(|last| last.duration_ms);
             report.last_commit = last_commit.map(|last| LastCommit { duration_ms, ..last });
+            report.totals.note_table(table, &config.branch);
             report.offsets = offsets.unwrap_or_default();
         });
     }
@@ -233,6 +241,7 @@ impl Reports {
 
     pub(crate) fn note_upkeep(&self, config: &TableConfig, mut run: Run) {
         self.update(config, |report| {
+            report.totals.add_upkeep(&run);
             run.orphans = run.orphans.or(report.last_upkeep.take().and_then(|last| last.orphans));
             report.last_upkeep = Some(run);
         });
@@ -266,9 +275,15 @@ impl Reports {
         });
     }
 
-    pub(crate) fn note_duration(&self, config: &TableConfig, duration: Duration) {
+    pub(crate) fn note_commit(
+        &self,
+        config: &TableConfig,
+        files: &[WrittenFile],
+        duration: Duration,
+    ) {
         let duration_ms = Some(duration.as_millis() as u64);
         self.update(config, |report| {
+            report.totals.add_commit(files, duration);
             report.last_commit.iter_mut().for_each(|last| last.duration_ms = duration_ms)
         });
     }

@@ -1,8 +1,9 @@
-//! A catalog in SQLite, in the layout of Iceberg's JDBC catalog.
+//! A catalog in SQLite or PostgreSQL, in the layout of Iceberg's JDBC catalog.
 
-use std::path::PathBuf;
+mod postgres;
+mod sqlite;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use fail::fail_point;
@@ -10,11 +11,12 @@ use iceberg::io::FileIO;
 use iceberg::spec::{FormatVersion, TableMetadata, TableMetadataBuilder};
 use iceberg::{MetadataLocation, TableIdent, TableRequirement, TableUpdate};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension};
 
+use self::postgres::Postgres;
+use self::sqlite::Sqlite;
 use super::{Catalog, NewTable};
-use crate::error::blocking;
-use crate::{Error, Result, Storage, Table};
+use crate::properties::Checked;
+use crate::{Error, Misconfigured, Properties, Result, Storage, Table};
 
 const LAYOUT: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -32,67 +34,76 @@ const LAYOUT: &str = "
         property_value VARCHAR(1000),
         PRIMARY KEY (catalog_name, namespace, property_key));";
 
-// Statements take the catalog's name, the namespace and the table's name as ?1, ?2 and ?3. None
-// mentions `iceberg_type`: older databases lack it, and every reader takes null for a table.
+// Statements take the catalog's name, the namespace and the table's name as ?1, ?2 and ?3.
 const FIND: &str = "SELECT metadata_location FROM iceberg_tables
     WHERE catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3";
-const INSERT: &str = "INSERT OR IGNORE INTO iceberg_tables
-    (catalog_name, table_namespace, table_name, metadata_location) VALUES (?1, ?2, ?3, ?4)";
-const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = ?4, previous_metadata_location = ?5
-    WHERE catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3 AND metadata_location = ?5";
-const ADD_NAMESPACE: &str =
-    "INSERT OR IGNORE INTO iceberg_namespace_properties VALUES (?1, ?2, 'exists', 'true')";
-/// Where the column exists, Java's view look-ups and PyIceberg's listings expect it to be set.
-const MARK_AS_TABLE: &str = "UPDATE iceberg_tables SET iceberg_type = 'TABLE'
-    WHERE catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3";
-const HAS_TYPE_COLUMN: &str =
-    "SELECT 1 FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'";
+const ADD_NAMESPACE: &str = "INSERT INTO iceberg_namespace_properties
+    (catalog_name, namespace, property_key, property_value) VALUES (?1, ?2, 'exists', 'true')
+    ON CONFLICT DO NOTHING";
+const INSERT: &str = "INSERT INTO iceberg_tables
+    (catalog_name, table_namespace, table_name, metadata_location) VALUES (?1, ?2, ?3, ?4)
+    ON CONFLICT DO NOTHING RETURNING table_name";
+/// Older databases lack that column. Where it exists, PyIceberg's listings expect it to be set.
+const INSERT_WITH_TYPE: &str = "INSERT INTO iceberg_tables
+    (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
+    VALUES (?1, ?2, ?3, ?4, 'TABLE') ON CONFLICT DO NOTHING RETURNING table_name";
+const SWAP: &str =
+    "UPDATE iceberg_tables SET metadata_location = ?4, previous_metadata_location = ?5
+    WHERE catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3 AND metadata_location = ?5
+    RETURNING table_name";
 
-/// A catalog in a SQLite file, which several processes may share.
-pub struct SqlCatalog {
+#[async_trait]
+trait Database: Send + Sync {
+    /// Runs one statement as a transaction of its own, and gives the first column of its rows.
+    async fn run(&self, statement: &'static str, parameters: &[&str]) -> Result<Vec<String>>;
+
+    /// A query that has a row if the column `iceberg_type` exists.
+    fn find_type_column(&self) -> &'static str;
+}
+
+/// Several processes may share it.
+pub(super) struct SqlCatalog {
     name: String,
     warehouse: String,
-    path: PathBuf,
-    connection: Arc<Mutex<Option<Connection>>>,
+    database: Box<dyn Database>,
     storage: Storage,
     /// The metadata file that was last read or written. Such files never change.
     last: Mutex<Option<(String, Arc<TableMetadata>)>>,
 }
 
 impl SqlCatalog {
-    /// Describes the catalog `name` in the database at `path`, which is opened on first use.
-    pub fn new(name: &str, path: PathBuf, warehouse: &str) -> Result<Self> {
-        let storage = Storage::default();
-        storage.check(warehouse)?;
-        let warehouse = warehouse.trim_end_matches('/').to_owned();
-        let (connection, last) = Default::default();
-        Ok(Self { name: name.to_owned(), warehouse, path, connection, storage, last })
+    pub(super) fn new(name: &str, properties: &Properties, storage: Storage) -> Checked<Self> {
+        let uri = properties.required("uri")?;
+        let database: Box<dyn Database> = match uri
+            .strip_prefix("jdbc:")
+            .and_then(|uri| uri.split_once(':'))
+        {
+            Some(("sqlite", path)) => Box::new(Sqlite::new(path, &storage)?),
+            Some(("postgresql", rest)) => Box::new(Postgres::new(rest, properties)?),
+            _ => {
+                let why =
+                    "must be jdbc:postgresql://host/database, or jdbc:sqlite: and an absolute path";
+                return Err(Misconfigured::new("uri", why));
+            }
+        };
+        let warehouse = properties.required("warehouse")?.trim_end_matches('/').to_owned();
+        storage.check(&warehouse).map_err(|error| Misconfigured::new("warehouse", error))?;
+        Ok(Self { name: name.to_owned(), warehouse, database, storage, last: Mutex::default() })
     }
 
-    /// Runs `work` with the three values that identify a table.
-    async fn query<T: Send + 'static>(
+    /// Runs a statement with the three values that identify a table, and then these.
+    async fn run(
         &self,
+        statement: &'static str,
         table: &TableIdent,
-        work: impl FnOnce(&mut Connection, [&str; 3]) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let key = [self.name.clone(), table.namespace.join("."), table.name.clone()];
-        let (connection, path) = (self.connection.clone(), self.path.clone());
-        blocking(move || {
-            let mut slot = connection.lock();
-            let result = slot.take().map_or_else(|| open(&path), Ok).and_then(|mut connection| {
-                let value = work(&mut connection, key.each_ref().map(String::as_str))?;
-                *slot = Some(connection);
-                Ok(value)
-            });
-            result.map_err(|e| Error::unavailable(format!("the catalog {}: {e}", path.display())))
-        })
-        .await
+        more: &[&str],
+    ) -> Result<Vec<String>> {
+        let key = [&*self.name, &table.namespace.join("."), &table.name];
+        self.database.run(statement, &[&key, more].concat()).await
     }
 
     async fn current(&self, name: &TableIdent) -> Result<Option<(String, Arc<TableMetadata>)>> {
-        let found =
-            self.query(name, |db, key| db.query_row(FIND, key, |row| row.get(0)).optional());
-        let Some(location): Option<String> = found.await? else { return Ok(None) };
+        let Some(location) = self.run(FIND, name, &[]).await?.pop() else { return Ok(None) };
         if let Some(last) = self.last.lock().clone().filter(|(last, _)| *last == location) {
             return Ok(Some(last));
         }
@@ -161,17 +172,11 @@ impl Catalog for SqlCatalog {
         let metadata = builder.build()?.metadata;
         let location = self.write(&metadata, None).await?;
 
-        let new = location.clone();
-        let inserted = self.query(name, move |db, key @ [catalog, namespace, table]| {
-            let transaction = db.transaction()?;
-            transaction.execute(ADD_NAMESPACE, [catalog, namespace])?;
-            let inserted = transaction.execute(INSERT, [catalog, namespace, table, &new])?;
-            if inserted == 1 && transaction.prepare(HAS_TYPE_COLUMN)?.exists([])? {
-                transaction.execute(MARK_AS_TABLE, key)?;
-            }
-            transaction.commit().map(|()| inserted)
-        });
-        self.outcome(name, inserted.await?, &location, metadata)
+        self.database.run(ADD_NAMESPACE, &[&self.name, &name.namespace.join(".")]).await?;
+        let has_type = !self.database.run(self.database.find_type_column(), &[]).await?.is_empty();
+        let inserted =
+            self.run(if has_type { INSERT_WITH_TYPE } else { INSERT }, name, &[&location]).await?;
+        self.outcome(name, inserted.len(), &location, metadata)
     }
 
     async fn commit(
@@ -197,11 +202,8 @@ impl Catalog for SqlCatalog {
         let metadata = builder.build()?.metadata;
         let location = self.write(&metadata, Some(&previous)).await?;
 
-        let new = location.clone();
-        let swapped = self.query(name, move |db, [catalog, namespace, table]| {
-            db.execute(SWAP, [catalog, namespace, table, &new, &previous])
-        });
-        self.outcome(name, swapped.await?, &location, metadata)
+        let swapped = self.run(SWAP, name, &[&location, &previous]).await?;
+        self.outcome(name, swapped.len(), &location, metadata)
     }
 }
 
@@ -214,13 +216,4 @@ fn check_all_refs_are_known(metadata: &TableMetadata, known: &[TableRequirement]
         Some(name) => Err(Error::conflict(format!("the tag or branch {name} is new"))),
         None => Ok(()),
     }
-}
-
-fn open(path: &std::path::Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(10))?;
-    // Anything less can undo the last commit in a power cut.
-    connection.pragma_update(None, "synchronous", "EXTRA")?;
-    connection.execute_batch(LAYOUT)?;
-    Ok(connection)
 }
