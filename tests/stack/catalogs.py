@@ -1,33 +1,28 @@
-"""Iceberg catalogs: the reference REST server, and how each client reaches either kind."""
+"""How each client reaches a REST, SQLite or PostgreSQL catalog, and the store behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote
 
 import pyiceberg.catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DatabaseError
 
-from stack.process import Process, java
+from stack import s3
 from stack.proxy import matching
+from stack.rest_catalog import RestCatalogServer as RestCatalogServer
 
 # Requests of the REST catalog protocol, for a proxy to act on.
+LOAD_CONFIG = matching("GET", r"/v1/config$")
 CREATE_NAMESPACE = matching("POST", r"/namespaces$")
 CREATE_TABLE = matching("POST", r"/tables$")
 LOAD_TABLE = matching("GET", r"/tables/[^/]+$")
 COMMIT_SCHEMA = matching("POST", r"/tables/[^/]+$", "add-schema")
 COMMIT_SNAPSHOT = matching("POST", r"/tables/[^/]+$", "add-snapshot")
-
-
-class RestCatalogServer(Process):
-    """Iceberg's reference REST catalog, with its warehouse under `folder`."""
-
-    def __init__(self, folder: Path) -> None:
-        command = [*java("iceberg", "RestCatalogServer"), str(folder)]
-        super().__init__(command, folder / "rest-catalog.log")
 
 
 @dataclass
@@ -43,21 +38,34 @@ class Catalog:
     def rest(cls, url: str, connector_url: str | None = None) -> Self:
         """A REST catalog. With `connector_url`, connectors alone go through a proxy."""
         properties = {"type": "rest", "uri": url}
-        return cls(_as_config(properties | {"uri": connector_url or url}), properties, properties)
+        return cls(as_config(properties | {"uri": connector_url or url}), properties, properties)
 
     @classmethod
-    def sqlite(cls, folder: Path) -> Self:
+    def sqlite(cls, folder: Path, warehouse: str | None = None) -> Self:
         """A SQLite catalog that several workers can share."""
         folder.mkdir(parents=True, exist_ok=True)
-        database, warehouse = folder / "catalog.db", f"file://{folder}/warehouse"
+        database, warehouse = folder / "catalog.db", warehouse or f"file://{folder}/warehouse"
         jdbc = {"type": "jdbc", "uri": f"jdbc:sqlite:{database}", "warehouse": warehouse}
         sql = {"type": "sql", "uri": f"sqlite:///{database}", "warehouse": warehouse}
         # Readers must find the database as a worker left it, not complete it.
         return cls(
-            _as_config(jdbc),
+            as_config(jdbc),
             sql | {"init_catalog_tables": "false"},
             jdbc | {"jdbc.init-catalog-tables": "false"},
             database,
+        )
+
+    @classmethod
+    def postgres(cls, port: int, owner: str, password: str, warehouse: str) -> Self:
+        """A catalog in the database that is named for its owner."""
+        address = f"127.0.0.1:{port}/{owner}"
+        login = {"jdbc.user": owner, "jdbc.password": password}
+        jdbc = {"type": "jdbc", "uri": f"jdbc:postgresql://{address}", "warehouse": warehouse}
+        sql = {"type": "sql", "uri": f"postgresql+pg8000://{owner}:{quote(password, '')}@{address}"}
+        return cls(
+            as_config(jdbc | login),
+            sql | {"init_catalog_tables": "false", "pool_pre_ping": "true"},
+            jdbc | login,
         )
 
     @classmethod
@@ -66,6 +74,17 @@ class Catalog:
         catalog = cls.sqlite(data_dir)
         catalog.connector_config = {}
         return catalog
+
+    def on_s3(self, url: str, connector_url: str | None = None) -> Self:
+        """With its files on an S3 server. With `connector_url`, connectors go through a proxy."""
+        keys = s3.ROOT_KEYS.properties()
+        for_connectors = as_config(s3.address_properties(connector_url or url) | keys)
+        return replace(
+            self,
+            connector_config=self.connector_config | for_connectors,
+            python_properties=self.python_properties | s3.address_properties(url) | keys,
+            java_properties=self.java_properties | s3.java_properties(url),
+        )
 
     @cached_property
     def client(self) -> pyiceberg.catalog.Catalog:
@@ -79,8 +98,8 @@ class Catalog:
             return self.client.load_table(name)
         except (NoSuchNamespaceError, NoSuchTableError):
             return None
-        except OperationalError as error:
-            if "no such table" in str(error):
+        except DatabaseError as error:
+            if "no such table" in str(error) or '"iceberg_tables" does not exist' in str(error):
                 return None
             raise
 
@@ -98,5 +117,5 @@ class Catalog:
         return self.client.create_table(name, schema, **options)
 
 
-def _as_config(properties: dict[str, str]) -> dict[str, str]:
+def as_config(properties: dict[str, str]) -> dict[str, str]:
     return {f"iceberg.catalog.{key}": value for key, value in properties.items()}

@@ -1,4 +1,4 @@
-"""An HTTP proxy that injects faults between a worker and its catalog or registry.
+"""An HTTP proxy that injects faults between a worker and its catalog, registry or store.
 
 outage = proxy.refuse(matching("POST", "/tables/"), 503)
 outage.await_hits(3)
@@ -9,7 +9,10 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass, field
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from stack.loopback import LoopbackServer, Request, Response
@@ -18,10 +21,12 @@ from stack.waiting import PATIENCE_SECONDS, wait_for
 Matcher = Callable[[Request], bool]
 _Action = Callable[["Fault", Request], Response | None]
 
-_HOP_HEADERS = {"accept-encoding", "connection", "content-length", "host"}
+_HOP_HEADERS = {"connection", "content-type", "date", "server", "transfer-encoding"}
 _ICEBERG_ERRORS = {
+    401: "NotAuthorizedException",
     403: "ForbiddenException",
     409: "CommitFailedException",
+    419: "AuthenticationTimeoutException",
     503: "ServiceUnavailableException",
 }
 
@@ -36,6 +41,16 @@ def matching(method: str | None = None, path: str = "", body: str = "") -> Match
 
 
 ANY_REQUEST = matching()
+
+
+def header(request: Request, name: str) -> str:
+    """The value of a header, in whatever case it was sent, or an empty string."""
+    return next((v for k, v in request.headers.items() if k.lower() == name.lower()), "")
+
+
+@dataclass(frozen=True)
+class FullResponse(Response):
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 class Fault:
@@ -69,12 +84,20 @@ class Fault:
 class Proxy(LoopbackServer):
     """Forwards each request unless a fault claims it. The oldest fault has the first claim."""
 
+    _UNSENT_HEADERS: ClassVar[set[str]] = {
+        "accept-encoding",
+        "connection",
+        "content-length",
+        "host",
+    }
+
     def __init__(self, upstream_url: str) -> None:
         self._upstream = urlsplit(upstream_url)
         self._lock = threading.Lock()
         self._faults: list[Fault] = []
         self._answered: list[Request] = []
         super().__init__()
+        self._server.RequestHandlerClass = _FullHandler
 
     def __exit__(self, *error: object) -> None:
         for fault in self._faults:
@@ -83,7 +106,11 @@ class Proxy(LoopbackServer):
 
     def refuse(self, matcher: Matcher, status: int, times: int | None = None) -> Fault:
         """Answers with an error. The service never sees the request."""
-        return self._add(matcher, times, lambda _fault, _request: _error(status))
+        return self.answer(matcher, self._error(status), times)
+
+    def answer(self, matcher: Matcher, response: Response, times: int | None = None) -> Fault:
+        """Answers in place of the service."""
+        return self._add(matcher, times, lambda _fault, _request: response)
 
     def drop(self, matcher: Matcher, times: int | None = None) -> Fault:
         """Closes the connection. The service never sees the request."""
@@ -94,7 +121,7 @@ class Proxy(LoopbackServer):
 
         def lose_the_answer(fault: Fault, request: Request) -> Response | None:
             fault.upstream_statuses.append(self._forward(request).status)
-            return None if status is None else _error(status)
+            return None if status is None else self._error(status)
 
         return self._add(matcher, times, lose_the_answer)
 
@@ -111,8 +138,11 @@ class Proxy(LoopbackServer):
 
     def count(self, matcher: Matcher = ANY_REQUEST) -> int:
         """How many such requests have been dealt with, faulted or not."""
+        return len(self.seen(matcher))
+
+    def seen(self, matcher: Matcher = ANY_REQUEST) -> list[Request]:
         with self._lock:
-            return sum(map(matcher, self._answered))
+            return list(filter(matcher, self._answered))
 
     def respond(self, request: Request) -> Response | None:
         with self._lock:
@@ -129,19 +159,49 @@ class Proxy(LoopbackServer):
         return fault
 
     def _forward(self, request: Request) -> Response:
-        headers = {k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS}
+        sent = {k: v for k, v in request.headers.items() if k.lower() not in self._UNSENT_HEADERS}
         target = self._upstream.path + request.target
         with closing(HTTPConnection(self._upstream.netloc, timeout=PATIENCE_SECONDS)) as connection:
-            connection.request(request.method, target, request.body or None, headers)
+            connection.request(request.method, target, request.body or None, sent)
             answer = connection.getresponse()
             content_type = answer.getheader("Content-Type", "application/json")
-            return Response(answer.status, answer.read(), content_type)
+            headers = {
+                k.title(): v for k, v in answer.getheaders() if k.lower() not in _HOP_HEADERS
+            }
+            return FullResponse(answer.status, answer.read(), content_type, headers)
+
+    def _error(self, status: int) -> Response:
+        """An error that both a registry client and a catalog client can parse."""
+        message = "injected fault"
+        kind = _ICEBERG_ERRORS.get(status, "ServiceFailureException")
+        for_registry = {"error_code": status * 100 + 1, "message": message}
+        for_catalog = {"error": {"code": status, "type": kind, "message": message}}
+        return Response.json({**for_registry, **for_catalog}, status)
 
 
-def _error(status: int) -> Response:
-    """An error that both a registry client and a catalog client can parse."""
-    message = "injected fault"
-    kind = _ICEBERG_ERRORS.get(status, "ServiceFailureException")
-    for_registry = {"error_code": status * 100 + 1, "message": message}
-    for_catalog = {"error": {"code": status, "type": kind, "message": message}}
-    return Response.json({**for_registry, **for_catalog}, status)
+class _FullHandler(BaseHTTPRequestHandler):
+    """Sends the headers of a `FullResponse`, among them the length that a HEAD asks for."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Any
+
+    def _serve(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, self.path, dict(self.headers), body)
+        response = self.server.owner.respond(request)
+        if response is None:
+            self.close_connection = True
+            return
+        self.send_response(response.status)
+        headers = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
+        for name, value in (headers | getattr(response, "headers", {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _serve
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keeps requests out of the test output."""

@@ -5,13 +5,18 @@
 FRAZIL_TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export FRAZIL_CACHE=${FRAZIL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/frazil}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$FRAZIL_CACHE/target}
-export PYTHONPATH=$FRAZIL_TESTS${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH=$FRAZIL_TESTS:$FRAZIL_CACHE/clients${PYTHONPATH:+:$PYTHONPATH}
 export PATH=$FRAZIL_CACHE/venv/bin:$PATH
 export no_proxy=127.0.0.1${no_proxy:+,$no_proxy}
+
+# No S3 client may find the user's own account, or ask an instance's metadata service for one.
+unset "${!AWS_@}"
+export AWS_EC2_METADATA_DISABLED=true AWS_SHARED_CREDENTIALS_FILE=/dev/null AWS_CONFIG_FILE=/dev/null
 
 # Python with the pinned clients, readers and linters. It comes first on PATH.
 install_python() {
     when_changed venv make_venv "$FRAZIL_TESTS/requirements.txt"
+    when_changed clients fetch_packages "$FRAZIL_TESTS/stack/clients.txt"
 }
 
 # What the tests and the benchmark both start or import.
@@ -22,6 +27,7 @@ install_stack() {
     when_changed iceberg fetch_jars "$java/iceberg/pom.xml"
     when_changed apicurio unpack_apicurio "$java/apicurio/pom.xml"
     when_changed classes compile_java "$java"/src/*.java
+    when_changed minio fetch_programs "$FRAZIL_TESTS/stack/minio.yml"
 }
 
 # Debezium and Spark, which only the tests start. PostgreSQL comes from the system's packages.
@@ -51,6 +57,20 @@ when_changed() {
 make_venv() {
     python3 -m venv "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$2"
+}
+
+fetch_packages() {
+    pip install --quiet --disable-pip-version-check --no-compile --no-deps --target "$1" \
+        --requirement "$2"
+}
+
+fetch_programs() {
+    if ! command -v micromamba >/dev/null; then
+        echo "micromamba is missing: put it on PATH, so that $2 can be installed from conda-forge" >&2
+        return 1
+    fi
+    micromamba create --quiet --yes --override-channels --channel conda-forge \
+        --prefix "$1/env" --file "$2"
 }
 
 fetch_jars() {

@@ -1,6 +1,7 @@
 """Reading and auditing tables with two libraries that we did not write."""
 
 import json
+import os
 import subprocess
 from collections import Counter
 from collections.abc import Callable
@@ -51,7 +52,7 @@ def read_rows_in_java(catalog: Catalog, name: str) -> list[Row]:
 
 
 def change_in_java(catalog: Catalog, name: str, action: str, *ids: int) -> None:
-    """Commits a "compact", "delete-by-equality" or "delete-by-position" as another engine."""
+    """Commits, as another engine, one of the actions that `OtherEngine.java` names."""
     _run_java("OtherEngine", catalog, name, action, *map(str, ids))
 
 
@@ -107,6 +108,13 @@ def local_path(location: str) -> Path:
     return Path(location.removeprefix("file:").removeprefix("//"))
 
 
+def open_file(table: Table, location: str) -> Any:
+    """A file of the table, wherever it is stored."""
+    if location.startswith(("/", "file:")):
+        return local_path(location).open("rb")
+    return table.io.new_input(location).open()
+
+
 def ids_in(file: DataFile) -> list[int]:
     """The `id` column of one data file."""
     ids: list[int] = pq.ParquetFile(local_path(file.file_path)).read(["id"])["id"].to_pylist()
@@ -142,11 +150,14 @@ def file_faults(table: Table, branch: str = "main") -> list[str]:
     listings = Counter(file.file_path for file in files if file.file_format != FileFormat.PUFFIN)
     faults = [f"{path} is listed {count} times" for path, count in listings.items() if count > 1]
     for file in files:
-        path = local_path(file.file_path)
-        if not path.exists():
-            faults.append(f"{path} is missing")
-        elif path.stat().st_size != file.file_size_in_bytes:
-            faults.append(f"{path} has {path.stat().st_size} bytes, not {file.file_size_in_bytes}")
+        try:
+            with open_file(table, file.file_path) as stream:
+                size = stream.seek(0, os.SEEK_END)
+        except FileNotFoundError:
+            faults.append(f"{file.file_path} is missing")
+            continue
+        if size != file.file_size_in_bytes:
+            faults.append(f"{file.file_path} has {size} bytes, not {file.file_size_in_bytes}")
     return faults
 
 
@@ -159,7 +170,7 @@ def data_and_deletes(table: Table, branch: str = "main") -> tuple[list[Row], lis
     data: list[Row] = []
     deletes: list[Row] = []
     for manifest in head.manifests(table.io) if head else []:
-        with local_path(manifest.manifest_path).open("rb") as stream:
+        with open_file(table, manifest.manifest_path) as stream:
             entries: list[Any] = list(fastavro.reader(stream))
         for entry in entries:
             if entry["status"] != ManifestEntryStatus.DELETED:
@@ -177,12 +188,13 @@ def delete_faults(table: Table, branch: str = "main") -> list[str]:
     faults = []
     for delete in deletes:
         target = unclaimed.pop(delete.get("referenced_data_file"), None)
-        if fault := _delete_fault(delete, target, table.format_version):
+        if fault := _delete_fault(delete, target, table):
             faults.append(f"{delete['file_path']} {fault}")
     return faults
 
 
-def _delete_fault(delete: Row, target: Row | None, format_version: int) -> str | None:
+def _delete_fault(delete: Row, target: Row | None, table: Table) -> str | None:
+    format_version = table.format_version
     if delete["content"] != DataFileContent.POSITION_DELETES:
         return "deletes by equality"
     if target is None:
@@ -194,7 +206,8 @@ def _delete_fault(delete: Row, target: Row | None, format_version: int) -> str |
     if delete["file_format"].upper() != ("PUFFIN" if format_version >= 3 else "PARQUET"):
         return f"is {delete['file_format']} in a v{format_version} table"
     if format_version < 3:
-        columns = pq.ParquetFile(local_path(delete["file_path"])).read().to_pydict()
+        with open_file(table, delete["file_path"]) as stream:
+            columns = pq.ParquetFile(stream).read().to_pydict()
         positions = sorted(set(columns["pos"]))
         paths = [target["file_path"]] * delete["record_count"]
         if columns != {"file_path": paths, "pos": positions}:

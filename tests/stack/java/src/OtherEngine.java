@@ -23,6 +23,7 @@ import org.apache.iceberg.deletes.PositionDelete;
 import org.apache.iceberg.encryption.EncryptedOutputFile;
 import org.apache.iceberg.io.OutputFileFactory;
 import org.apache.iceberg.types.TypeUtil;
+import org.apache.iceberg.types.Types;
 import org.apache.iceberg.types.Types.NestedField;
 
 /**
@@ -32,6 +33,11 @@ import org.apache.iceberg.types.Types.NestedField;
  * <p>Usage: {@code OtherEngine TABLE ACTION [ID...] CATALOG_PROPERTY=VALUE...}
  */
 public final class OtherEngine {
+  private static final Schema EVENTS =
+      new Schema(
+          NestedField.optional(1, "id", Types.LongType.get()),
+          NestedField.optional(2, "note", Types.StringType.get()));
+
   private final Table table;
 
   private OtherEngine(Table table) {
@@ -47,8 +53,12 @@ public final class OtherEngine {
       else ids.add(Long.valueOf(argument));
     }
     var catalog = CatalogUtil.buildIcebergCatalog("iceberg", properties, null);
-    var engine = new OtherEngine(catalog.loadTable(TableIdentifier.parse(args[0])));
+    var name = TableIdentifier.parse(args[0]);
+    Table table =
+        args[1].equals("create") ? catalog.createTable(name, EVENTS) : catalog.loadTable(name);
+    var engine = new OtherEngine(table);
     switch (args[1]) {
+      case "create", "append" -> engine.append(ids);
       case "compact" -> engine.compact();
       case "delete-by-equality" -> engine.deleteByEquality(ids);
       case "delete-by-position" -> engine.deleteByPosition(ids);
@@ -57,6 +67,15 @@ public final class OtherEngine {
     }
     // The catalog's thread pools would keep the process alive.
     System.exit(0);
+  }
+
+  private void append(List<Long> ids) throws IOException {
+    var writer = writers().build().newDataWriter(newFile(), table.spec(), null);
+    try (writer) {
+      var empty = GenericRecord.create(table.schema());
+      ids.forEach(id -> writer.write(empty.copy("id", id, "note", "from Java")));
+    }
+    table.newAppend().appendFile(writer.toDataFile()).commit();
   }
 
   /** Replaces all files by one, in falling order of id so that rows change their positions. */

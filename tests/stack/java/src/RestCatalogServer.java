@@ -1,4 +1,6 @@
 import java.net.InetSocketAddress;
+import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import org.apache.iceberg.jdbc.JdbcCatalog;
 import org.apache.iceberg.rest.RESTCatalogAdapter;
@@ -12,7 +14,8 @@ import org.eclipse.jetty.server.Server;
 /**
  * Serves Iceberg's reference REST catalog on loopback. Iceberg's own launcher binds every interface.
  *
- * <p>Usage: {@code RestCatalogServer FOLDER}. It prints the address once it listens.
+ * <p>Usage: {@code RestCatalogServer FOLDER [CATALOG_PROPERTY=VALUE...]}. It prints the address
+ * once it listens.
  */
 public final class RestCatalogServer {
   public static void main(String[] args) throws Exception {
@@ -20,16 +23,21 @@ public final class RestCatalogServer {
 
     // JdbcCatalog swaps a table's metadata with one conditional UPDATE, which is what decides a
     // race. With a single connection SQLite never answers "busy".
+    Map<String, String> properties =
+        new HashMap<>(
+            Map.of(
+                "uri", "jdbc:sqlite:" + folder + "/catalog.db?synchronous=OFF",
+                "warehouse", "file://" + folder + "/warehouse",
+                "io-impl", LocalFileIO.class.getName(),
+                "clients", "1",
+                "jdbc.schema-version", "V1",
+                "jdbc.strict-mode", "true"));
+    for (String property : List.of(args).subList(1, args.length)) {
+      String[] keyAndValue = property.split("=", 2);
+      properties.put(keyAndValue[0], keyAndValue[1]);
+    }
     JdbcCatalog catalog = new JdbcCatalog();
-    catalog.initialize(
-        "rest",
-        Map.of(
-            "uri", "jdbc:sqlite:" + folder + "/catalog.db?synchronous=OFF",
-            "warehouse", "file://" + folder + "/warehouse",
-            "io-impl", LocalFileIO.class.getName(),
-            "clients", "1",
-            "jdbc.schema-version", "V1",
-            "jdbc.strict-mode", "true"));
+    catalog.initialize("rest", properties);
 
     ServletContextHandler context = new ServletContextHandler();
     context.addServlet(
