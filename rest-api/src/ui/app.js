@@ -24,6 +24,8 @@ const TABLES_POLL_MS = 10_000;
 const TIMEOUT_MS = 10_000;
 const HISTORY_MS = 600_000;
 const FIRST_TABLES = 10;
+/** In the order in which connectors are listed. */
+const STATES = ["failed", "waiting", "running", "paused"];
 /** @type {Record<string, string>} */
 const REASONS = {
   active: "the slowest active partition",
@@ -189,11 +191,11 @@ function watermarkCell(watermark) {
   const { time, finalized_through: final, late_records: late } = watermark;
   // The year 1 stands for a watermark that was taken back.
   const known = time && !time.startsWith("0001") && time;
+  const lateRows = element("span", "warn", known && " · ", some(late, "late row"));
   return [
     known ? stamp(known) : element("span", "faint", "none yet"),
-    small(known && `${age(known)} behind`),
+    element("small", "", known && `${age(known)} behind`, late > 0 && lateRows),
     small(known && final && `final through ${stamp(final).slice(0, 16)}`),
-    small(late > 0 && some(late, "late row"), "warn"),
   ];
 }
 
@@ -231,6 +233,7 @@ const wideRow = (className, content) => element("tr", className, Object.assign(e
 class Card {
   /** @type {Reading[]} */ readings = [];
   /** @type {Table[] | undefined} */ tables;
+  state = "";
   tablesProblem = "";
   tablesDue = 0;
   showsAll = false;
@@ -252,7 +255,7 @@ class Card {
   show({ connector, tasks }, samples) {
     const state = connector.state === "RUNNING" && connector.waiting_for ? "waiting" : connector.state.toLowerCase();
     const tone = { running: "good", waiting: "warn", failed: "bad" }[state] ?? "faint";
-    this.root.dataset.state = state;
+    this.state = state;
     fill(find("header", this.root), [
       element("h2", "", this.name), element("span", `badge ${tone}`, state), small(some(tasks.length, "task")),
     ]);
@@ -347,28 +350,30 @@ function show(connectors, samples) {
       cards.delete(name);
     }
   }
-  const list = find("#connectors");
-  const states = Object.keys(connectors).sort().map((name, index) => {
+  const shown = Object.keys(connectors).sort().map((name) => {
     const card = cards.get(name) ?? new Card(name);
-    if (!cards.has(name)) list.insertBefore(card.root, list.children[index] ?? null);
     cards.set(name, card);
     card.show(connectors[name].status, samples.filter(({ labels }) => labels.connector === name));
-    return card.root.dataset.state;
+    return card;
+  });
+  const list = find("#connectors");
+  shown.sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state)).forEach(({ root }, index) => {
+    // Moving a card takes the focus from its filter.
+    if (list.children[index] !== root) list.insertBefore(root, list.children[index] ?? null);
   });
   /** @param {string} label @param {string} tone */
   const tally = (label, tone) => {
-    const number = states.filter((state) => state === label.toLowerCase()).length;
+    const number = shown.filter(({ state }) => state === label.toLowerCase()).length;
     return figure(label, String(number), number ? tone : "faint");
   };
-  const memory = size(total(samples, "process_resident_memory_bytes"));
   fill(find("#worker"), [
     tally("Running", "good"), tally("Waiting", "warn"), tally("Failed", "bad"), tally("Paused", ""),
-    figure(`Memory (budget ${size(total(samples, "frazil_memory_budget_bytes"))})`, memory),
-    figure("Spills and indexes on disk", size(total(samples, "frazil_disk_used_bytes"))),
+    figure("Resident memory", size(total(samples, "process_resident_memory_bytes"))),
+    figure("Spills and key indexes", size(total(samples, "frazil_disk_used_bytes"))),
   ]);
   find("#version").textContent = samples.find(({ name }) => name === "frazil_build_info")?.labels.version ?? "";
   find("#worker").hidden = false;
-  find("#empty").hidden = states.length > 0;
+  find("#empty").hidden = shown.length > 0;
 }
 
 async function poll() {
