@@ -1,0 +1,54 @@
+"""What a newer Frazil has stored is refused, and left as it is."""
+
+import json
+
+import pytest
+from confluent_kafka import TopicPartition
+
+REFUSAL = "by a newer Frazil"
+
+
+@pytest.fixture
+def stopped(scenario):
+    """A scenario whose worker has committed some rows and gone."""
+    scenario.create_topic()
+    worker = scenario.start().worker
+    scenario.prove_recovery()
+    assert worker.terminate() == 0
+    return scenario
+
+
+def newer(text, version_field="v"):
+    return json.dumps(json.loads(text) | {version_field: 2})
+
+
+def test_a_newer_data_folder_keeps_the_worker_from_starting(stopped):
+    for path in (stopped.data_dir / "connectors.json", stopped.data_dir / "state.json"):
+        text = path.read_text()
+        path.write_text(newer(text))
+
+        worker = stopped.start_worker()
+
+        assert worker.await_exit() > 0
+        assert path.name in worker.log()
+        assert REFUSAL in worker.log()
+        assert path.read_text() == newer(text)
+        path.write_text(text)
+
+
+def test_newer_offsets_in_a_table_fail_the_connector(stopped):
+    table, key = stopped.table(), f"frazil.offsets.{stopped.name}"
+    table.transaction().set_properties({key: newer(table.properties[key])}).commit_transaction()
+    stopped.produce(1)
+
+    assert REFUSAL in stopped.restart().await_failure()
+    assert stopped.table().metadata_location == table.metadata_location
+
+
+def test_a_newer_mark_in_the_group_fails_the_connector(stopped):
+    (floor,) = stopped.kafka.group_offsets(stopped.group, stopped.topic).values()
+    marked = TopicPartition(stopped.topic, 0, floor.offset, newer(floor.metadata, "frazil"))
+    with stopped.kafka.consumer(stopped.group) as consumer:
+        consumer.commit(offsets=[marked], asynchronous=False)
+
+    assert REFUSAL in stopped.restart().await_failure()
