@@ -83,9 +83,9 @@ def test_json_logs_are_one_object_a_line(scenario):
 
     assert all(datetime.fromisoformat(event["timestamp"]).tzinfo for event in events)
     assert {event["level"] for event in events} >= {"INFO", "ERROR"}
-    error = next(json.dumps(event) for event in events if event["level"] == "ERROR")
-    assert json.dumps(trace)[1:-1] in error
-    assert f'"{scenario.name}"' in error
+    error = next(event for event in events if event["level"] == "ERROR")
+    assert trace in error["message"]
+    assert error["span"]["connector"] == scenario.name
 
 
 def as_notepad_saves_it(text):

@@ -13,6 +13,7 @@ from scenario import NO_TIMED_COMMITS
 from schemas import EVENT, event
 from stack.catalogs import COMMIT_SNAPSHOT
 from stack.metrics import Metrics
+from stack.proxy import matching
 from stack.tables import history, live_files
 from stack.waiting import wait_for
 
@@ -103,31 +104,54 @@ def test_counters_agree_with_the_topic_and_the_table(scenario):
     assert [sample for sample in Metrics(worker).samples if "connector" in sample.labels] == []
 
 
-def test_lag_grows_during_a_pause_and_ends_after_it(scenario):
-    def send(count, partition, age_seconds):
-        payloads = [scenario.payload(EVENT, event(number)) for number in scenario.expect(count)]
-        timestamp = round((time.time() - age_seconds) * 1000)
-        scenario.producer.send_raw(scenario.topic, payloads, partition, timestamp=timestamp)
+def send_aged(scenario, count, age_seconds, partition=0, schema=EVENT):
+    payloads = [scenario.payload(schema, event(number)) for number in scenario.expect(count)]
+    timestamp = round((time.time() - age_seconds) * 1000)
+    scenario.producer.send_raw(scenario.topic, payloads, partition, timestamp=timestamp)
 
+
+def test_lag_grows_during_a_pause_and_ends_after_it(scenario):
     scenario.create_topic(2)
-    topic = {"topic": scenario.topic}
-    send(2, 0, 600)
-    send(2, 1, 300)
+    topic, started = {"topic": scenario.topic}, time.time()
+    send_aged(scenario, 2, 600)
     connector = scenario.start()
     scenario.await_each_once()
     worker = connector.worker
     await_values(scenario, worker, topic, lag_records=0, lag_seconds=0)
 
     connector.pause()
-    send(7, 0, 0)
-    send(4, 1, 0)
+    send_aged(scenario, 7, 0)
+    send_aged(scenario, 4, 0, partition=1)
 
     metrics = await_values(scenario, worker, topic, lag_records=11)
-    assert 600 <= metrics.value("frazil_lag_seconds", connector=scenario.name, **topic) < 700
+    # The quiet time before the pause is no lag.
+    seconds = metrics.value("frazil_lag_seconds", connector=scenario.name, **topic)
+    assert 0 < seconds < time.time() - started
     assert states(metrics, scenario) == {"running": 0, "paused": 1, "failed": 0}
     connector.resume()
     metrics = await_values(scenario, worker, topic, lag_records=0, lag_seconds=0)
     assert states(metrics, scenario) == {"running": 1, "paused": 0, "failed": 0}
+
+
+def test_the_lag_in_seconds_of_a_backlog_is_its_age_even_after_a_slow_start(scenario):
+    scenario.create_topic()
+    topic, registry = {"topic": scenario.topic}, scenario.proxy(scenario.registry.url)
+    later_schema = EVENT | {"doc": "later"}
+    send_aged(scenario, 2, 600)
+    first, _ = (
+        registry.refuse(matching("GET", f"/ids/{schema_id}$"), 503)
+        for schema_id in scenario.register(EVENT, later_schema)
+    )
+    worker = scenario.start({"value.converter.schema.registry.url": registry.url}).worker
+    # These come in a batch of their own, at which reading stays stuck.
+    first.await_hits()
+    send_aged(scenario, 3, 500, schema=later_schema)
+    await_values(scenario, worker, topic, lag_records=5)
+
+    first.lift()
+
+    metrics = await_values(scenario, worker, topic, lag_records=3)
+    assert 600 < metrics.value("frazil_lag_seconds", connector=scenario.name, **topic) < 700
 
 
 def test_a_wait_and_a_failure_show_under_a_name_that_needs_escaping(scenario):
@@ -143,6 +167,18 @@ def test_a_wait_and_a_failure_show_under_a_name_that_needs_escaping(scenario):
         scenario, connector.worker, {}, connector_waiting=0, dead_letters_total=0
     )
     assert states(metrics, scenario) == {"running": 0, "paused": 0, "failed": 1}
+
+
+def test_the_metrics_are_those_that_are_documented(scenario):
+    feed = Timed(scenario)
+    feed.add("10:30")
+
+    metrics = await_values(
+        scenario, feed.connector.worker, {"topic": scenario.topic}, lag_records=0
+    )
+
+    documented = re.findall(r"^\| `((?:frazil|process)_\w+)", MONITORING_PAGE.read_text(), re.M)
+    assert {sample.name for sample in metrics.samples} == set(documented)
 
 
 def test_late_rows_and_the_watermarks_delay(scenario):
@@ -180,7 +216,7 @@ def test_spills_are_counted_and_take_disk_until_the_commit(scenario):
     )
 
 
-def test_upkeep_is_counted_and_every_metric_is_documented(scenario):
+def test_upkeep_is_counted(scenario):
     feed = Tended(scenario, QUIET | keeping(1))
     feed.fill(1, 2, 3)
     merged, snapshots, on_disk = feed.data_files(), feed.snapshot_ids(), feed.on_disk()
@@ -188,7 +224,7 @@ def test_upkeep_is_counted_and_every_metric_is_documented(scenario):
     feed.run()
 
     assert feed.sizes() == [6]
-    metrics = await_table_values(
+    await_table_values(
         scenario,
         feed.connector.worker,
         upkeep_runs_total=1,
@@ -202,11 +238,6 @@ def test_upkeep_is_counted_and_every_metric_is_documented(scenario):
         rows_committed_total=6,
     )
     assert on_disk - feed.on_disk() <= feed.logged_deletions()
-    metrics = await_values(
-        scenario, feed.connector.worker, {"topic": scenario.topic}, lag_records=0
-    )
-    documented = re.findall(r"^\| `((?:frazil|process)_\w+)", MONITORING_PAGE.read_text(), re.M)
-    assert {sample.name for sample in metrics.samples} == set(documented)
 
 
 def test_tables_beyond_a_hundred_share_one_label(scenario):

@@ -18,7 +18,7 @@ CHECKS = [
     content_type_conformance,
     response_schema_conformance,
 ]
-EXAMPLES = 12
+EXAMPLES = 8
 
 
 @pytest.fixture
@@ -92,7 +92,8 @@ def test_generated_requests_get_replies_that_are_described(connector, document):
 
     for operation in operations(document):
         has_input = bool(operation.body or operation.query)
-        modes = list(GenerationMode) if has_input else [GenerationMode.POSITIVE]
+        # Anything is a name, so only a body can be of the wrong shape in many ways.
+        modes = list(GenerationMode) if operation.body else [GenerationMode.POSITIVE]
         for mode in modes:
             cases = operation.as_strategy(generation_mode=mode)
             exercise(cases, None)

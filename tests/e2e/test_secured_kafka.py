@@ -289,6 +289,7 @@ def wrong_credentials_show_in_the_status_until_they_are_mended(site):
             mutual | store("keystore", stranger.issue("mallory").pem_store(), "PEM"),
         ),
         ("security.protocol", {"bootstrap.servers": site.broker.addresses["tls"]}),
+        ("security.protocol", {"bootstrap.servers": site.broker.addresses["sasl"]}),
     ]
     started = [site.connect(settings) for _, settings in cases]
 

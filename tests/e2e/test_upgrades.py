@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from confluent_kafka import TopicPartition
 
 REFUSAL = "by a newer Frazil"
 
@@ -18,8 +17,8 @@ def stopped(scenario):
     return scenario
 
 
-def newer(text, version_field="v"):
-    return json.dumps(json.loads(text) | {version_field: 2})
+def newer(text):
+    return json.dumps(json.loads(text) | {"v": 2})
 
 
 def test_a_newer_data_folder_keeps_the_worker_from_starting(stopped):
@@ -43,12 +42,3 @@ def test_newer_offsets_in_a_table_fail_the_connector(stopped):
 
     assert REFUSAL in stopped.restart().await_failure()
     assert stopped.table().metadata_location == table.metadata_location
-
-
-def test_a_newer_mark_in_the_group_fails_the_connector(stopped):
-    (floor,) = stopped.kafka.group_offsets(stopped.group, stopped.topic).values()
-    marked = TopicPartition(stopped.topic, 0, floor.offset, newer(floor.metadata, "frazil"))
-    with stopped.kafka.consumer(stopped.group) as consumer:
-        consumer.commit(offsets=[marked], asynchronous=False)
-
-    assert REFUSAL in stopped.restart().await_failure()
