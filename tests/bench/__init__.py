@@ -5,6 +5,7 @@
 | `__main__` | The options, and the order of the runs |
 | `workloads` | The size and settings of each workload |
 | `variants` | Frazil with one setting changed |
+| `remote` | The S3 server and REST catalog that some systems write to |
 | `topic` | Loading a workload into a topic |
 | `driving` | Starting a worker on a topic, and waiting for it |
 | `frazil`, `floor` | One run of each system |

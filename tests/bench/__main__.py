@@ -7,12 +7,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from bench import aging, aging_report, floor, frazil, key_index, report
 from bench.measure import Figures
+from bench.remote import REMOTES
 from bench.topic import Topic, keys_among, preload, release_binary
 from bench.variants import VARIANTS
 from bench.workloads import EVENTS, UPSERT, WORKLOADS
@@ -23,6 +25,7 @@ from stack.registry import Registry
 SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
     "frazil": frazil.run,
     **{name: partial(frazil.run_variant, variant) for name, variant in VARIANTS.items()},
+    **{name: partial(frazil.run_remote, remote) for name, remote in REMOTES.items()},
     "floor": floor.run,
     "floor-tuned": floor.run_tuned,
 }
@@ -39,6 +42,9 @@ def main() -> None:
     os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
     if options.upkeep:
         print(measure_upkeep(options))
+    elif options.finalization:
+        scratch = options.scratch or aging.default_scratch(options.commits)
+        print(json.dumps(aging.finalization(scratch), indent=2))
     else:
         print(measure_index(options) if options.index else measure_throughput(options))
 
@@ -104,6 +110,8 @@ def run_all(
         for name, its_records in records.items():
             progress(f"{name}: loading {its_records:,} records")
             topic = preload(kafka, registry_url, WORKLOADS[name], its_records)
+            if runs[name].keys() & REMOTES.keys():
+                topic = replace(topic, workload=replace(topic.workload, commits_at_the_end=True))
             progress(f"{name}: loaded, {topic.bytes / topic.records:.1f} bytes a record")
             topics.append(topic)
 
@@ -122,8 +130,10 @@ def run_all(
 
 def empty_files(folder: Path) -> None:
     """Deleting them would slow the next run: ext4 searches past inodes that were freed lately."""
-    for path in [*folder.rglob("*.parquet"), *folder.rglob("*.index")]:
-        os.truncate(path, 0)
+    for path in [*folder.rglob("*.parquet"), *folder.rglob("*.index"), *folder.rglob("part.*")]:
+        # The S3 server keeps an object as a folder of parts.
+        if path.is_file():
+            os.truncate(path, 0)
 
 
 def systems_for(workload: str, chosen: list[str]) -> list[str]:
@@ -133,7 +143,7 @@ def systems_for(workload: str, chosen: list[str]) -> list[str]:
 def suits(system: str, workload: str) -> bool:
     if system in VARIANTS:
         return WORKLOADS[workload] in VARIANTS[system].workloads
-    return not system.startswith("floor") or workload == EVENTS.name
+    return system == "frazil" or workload == EVENTS.name
 
 
 def progress(message: str) -> None:
@@ -158,6 +168,11 @@ def parse_options() -> argparse.Namespace:
         help="measure small commits and a rebuild of the key index instead, with as many keys as "
         "upsert loads (half of --records) and a tenth of that; ignores --workload, --systems "
         "and --runs",
+    )
+    mode.add_argument(
+        "--finalization",
+        action="store_true",
+        help="compare the watermark policies on an accelerated clock instead, and print JSON",
     )
     mode.add_argument(
         "--upkeep",

@@ -55,6 +55,14 @@ def run(name: str, commits: int, scratch: Path) -> Run:
     return figures
 
 
+def finalization(scratch: Path) -> Run:
+    """By watermark policy, how soon an hour is final and how many rows are late."""
+    with TemporaryDirectory(prefix="frazil-bench-", dir=scratch.absolute()) as folder:
+        command = [str(release_binary("frazil-bench-upkeep")), f"--folder={folder}", "finalization"]
+        figures: Run = json.loads(subprocess.check_output(command))
+    return figures
+
+
 def _sizes(name: str, commits: int) -> list[str]:
     def scaled(full_size: int, least: int = 1) -> int:
         return max(full_size * min(commits, WEEK_COMMITS) // WEEK_COMMITS, least)

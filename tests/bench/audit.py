@@ -1,6 +1,8 @@
 """Checks tables, and prints their figures as JSON.
 
-    python -m bench.audit DATA_DIR WORKLOAD TASKS ROWS USER_ID_SUM
+    python -m bench.audit DATA_DIR WORKLOAD TASKS ROWS USER_ID_SUM CATALOG
+
+CATALOG is PyIceberg's properties as JSON, or null for the embedded catalog in DATA_DIR.
 
 It is a process of its own because PyIceberg and PyArrow would make the driver large, and the
 driver's size is the least peak RSS that it can measure.
@@ -14,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet
+from pyiceberg.catalog import load_catalog
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import Table
 
@@ -21,7 +24,7 @@ from bench import sorting, upserts
 from bench.measure import Figures
 from bench.workloads import NAMESPACE, SKEWED, SORT_BY, SORTED, UPSERT, WORKLOADS, Workload
 from stack.catalogs import Catalog
-from stack.tables import file_faults, local_path
+from stack.tables import file_faults, open_file
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,10 @@ class Written:
 
 
 def main() -> None:
-    data_dir, name, tasks, rows, user_id_sum = sys.argv[1:]
+    data_dir, name, tasks, rows, user_id_sum, catalog = sys.argv[1:]
     workload = WORKLOADS[name]
-    client = Catalog.embedded(Path(data_dir)).client
+    properties = json.loads(catalog) or Catalog.embedded(Path(data_dir)).python_properties
+    client = load_catalog("iceberg", **properties)
     tables = [_read(client.load_table(identifier)) for identifier in client.list_tables(NAMESPACE)]
 
     faults = [fault for written in tables for fault in _faults(written, workload)]
@@ -82,9 +86,10 @@ def _faults(written: Written, workload: Workload) -> list[str]:
 
     # Rows are counted from the manifests, so those are held against the files themselves.
     for file in written.files:
-        path = local_path(file.file_path)
-        if (held := pyarrow.parquet.read_metadata(path).num_rows) != file.record_count:
-            faults.append(f"{path} has {held} rows, not {file.record_count}")
+        with open_file(written.table, file.file_path) as stream:
+            held = pyarrow.parquet.read_metadata(stream).num_rows
+        if held != file.record_count:
+            faults.append(f"{file.file_path} has {held} rows, not {file.record_count}")
 
     if not written.table.sort_order().is_unsorted:
         faults += sorting.order_faults(written.table, written.files)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ COMMIT_INTERVAL_MS = 10_000
 OFFSET_POLL_SECONDS = 0.25
 # A commit may have to build a key index first.
 COMMIT_PATIENCE_SECONDS = 300
+READ_PATIENCE_SECONDS = 1800
 
 
 def start_worker(topic: Topic, folder: Path) -> Worker:
@@ -55,6 +57,17 @@ def await_health(worker: Worker) -> None:
     poll("the worker to be healthy", healthy, pause=0.005)
 
 
+def await_read(topic: Topic, connector: Connector) -> None:
+    """Waits until the connector has read every record, committed or not."""
+
+    def has_read_all() -> bool:
+        metrics = connector.worker.request("GET", "/metrics").text
+        counts = re.findall(r"^frazil_records_read_total\S* (\S+)", metrics, re.MULTILINE)
+        return sum(map(float, counts)) >= topic.records
+
+    poll("the topic to be read", has_read_all, OFFSET_POLL_SECONDS, READ_PATIENCE_SECONDS)
+
+
 def await_drained(topic: Topic, connector: Connector) -> None:
     """Watches the group's offsets, which follow each table commit and cost the worker nothing."""
     partitions = topic.kafka.partitions(topic.name)
@@ -84,9 +97,9 @@ def stop(worker: Worker) -> Usage:
     return await_usage(worker)
 
 
-def audit(topic: Topic, folder: Path, tasks: int) -> Figures:
+def audit(topic: Topic, folder: Path, tasks: int, catalog: dict[str, str] | None = None) -> Figures:
     """Fails unless the tables hold what the topic leaves, and returns their figures."""
     arguments = [folder / "data", topic.workload.name, tasks, topic.rows, topic.user_id_sum]
-    command = [sys.executable, "-m", "bench.audit", *map(str, arguments)]
+    command = [sys.executable, "-m", "bench.audit", *map(str, arguments), json.dumps(catalog)]
     figures: Figures = json.loads(subprocess.check_output(command))
     return figures

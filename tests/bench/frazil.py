@@ -5,8 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import key_index
-from bench.driving import audit, await_drained, await_health, config, fresh_name, start_worker, stop
+from bench.driving import (
+    audit,
+    await_drained,
+    await_health,
+    await_read,
+    config,
+    fresh_name,
+    start_worker,
+    stop,
+)
 from bench.measure import Figures, rss_mib
+from bench.remote import Lake, Remote
 from bench.topic import PARTITIONS, Topic
 from bench.variants import Variant
 from bench.workloads import UPSERT
@@ -28,6 +38,12 @@ def run_variant(variant: Variant, topic: Topic, folder: Path, tasks: int) -> Fig
     return run(replace(topic, workload=variant.applied_to(topic.workload)), folder, tasks)
 
 
+def run_remote(remote: Remote, topic: Topic, folder: Path, tasks: int) -> Figures:
+    topic = replace(topic, workload=replace(topic.workload, measures_idling=False))
+    with remote.started(folder) as lake:
+        return _drain(topic, folder / "drain", tasks, lake)
+
+
 def _idle(topic: Topic, folder: Path, tasks: int) -> Figures:
     empty_topic = fresh_name()
     topic.kafka.create_topic(empty_topic, PARTITIONS)
@@ -45,11 +61,15 @@ def _idle(topic: Topic, folder: Path, tasks: int) -> Figures:
     return figures
 
 
-def _drain(topic: Topic, folder: Path, tasks: int) -> Figures:
+def _drain(topic: Topic, folder: Path, tasks: int, lake: Lake | None = None) -> Figures:
+    its_config = config(topic, tasks) | (lake.connector_config if lake else {})
     started = time.monotonic()
     with start_worker(topic, folder) as worker:
         await_health(worker)
-        connector = worker.create(fresh_name(), config(topic, tasks))
+        connector = worker.create(fresh_name(), its_config)
+        if topic.workload.commits_at_the_end:
+            await_read(topic, connector)
+            connector.commit()
         await_drained(topic, connector)
         wall_seconds = time.monotonic() - started
 
@@ -62,7 +82,8 @@ def _drain(topic: Topic, folder: Path, tasks: int) -> Figures:
 
         usage = stop(worker)
 
-    return usage.figures(topic.records, wall_seconds) | audit(topic, folder, tasks) | afterwards
+    audited = audit(topic, folder, tasks, lake.python_properties if lake else None)
+    return usage.figures(topic.records, wall_seconds) | audited | afterwards
 
 
 def _buffering(connector: Connector) -> Figures:

@@ -29,6 +29,7 @@ VARIANTS = {
         f"frazil-{mode}": Variant([EVENTS, FANOUT], {DISTRIBUTION_MODE: mode})
         for mode in ["forward", "round-robin", "hash", "range"]
     },
+    "frazil-no-watermark": Variant([EVENTS], {"iceberg.tables.default-watermark-policy": "none"}),
     "frazil-unlimited": Variant([SORTED], worker_arguments=("--memory", "8GiB")),
     "frazil-no-spill": Variant([SORTED], {"iceberg.spill.enabled": "false"}),
 }

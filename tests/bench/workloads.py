@@ -26,6 +26,8 @@ class Workload:
     is_variant_of_events: bool = False
     # Whether a worker's start and idle memory are measured with it.
     measures_idling: bool = False
+    # Whether a commit is asked for once everything is read, so that wall times can be compared.
+    commits_at_the_end: bool = False
 
 
 # This one alone has a floor.
