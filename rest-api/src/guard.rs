@@ -58,7 +58,11 @@ pub(crate) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         return ([(header::WWW_AUTHENTICATE, scheme)], ApiError::plain(StatusCode::UNAUTHORIZED))
             .into_response();
     }
-    let checked = if request.method().is_safe() { Ok(request) } else { check_write(request).await };
+    let checked = if request.method().is_safe() {
+        Ok(request)
+    } else {
+        check_write(request, api.credentials.is_open()).await
+    };
     let mut response = match checked {
         Ok(request) => next.run(request).await,
         Err(error) => error.into_response(),
@@ -70,11 +74,18 @@ pub(crate) async fn admit(State(api): Shared, request: Request, next: Next) -> R
 }
 
 /// A page of another site can make a browser send a form or an empty request, but no JSON.
-async fn check_write(request: Request) -> Result<Request, ApiError> {
+async fn check_write(request: Request, is_open: bool) -> Result<Request, ApiError> {
     let (parts, body) = request.into_parts();
     let site = text(&parts.headers, "origin")
         .map(|origin| origin.split_once("://").map_or(origin, |(_, site)| site));
-    if site.is_some() && site != text(&parts.headers, "host") {
+    // Such a page can also point its own name at this worker, but then has no credentials.
+    let is_named = |site: &str| {
+        url::Url::parse(&format!("http://{site}"))
+            .is_ok_and(|url| url.domain().is_some_and(|name| name != "localhost"))
+    };
+    if site.is_some_and(|site| {
+        Some(site) != text(&parts.headers, "host") || (is_open && is_named(site))
+    }) {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "A page of another site may not change anything",

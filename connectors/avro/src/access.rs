@@ -74,7 +74,7 @@ enum Proof {
     None,
     Basic(String, String),
     Bearer(String),
-    OAuth(Box<OAuth>),
+    OAuth(OAuth),
 }
 
 impl Access {
@@ -146,14 +146,14 @@ fn proof(settings: &Settings, url: &Url, tls: &Tls) -> Result<Proof, Refused> {
     if settings.choice(&BEARER_SOURCE, &[("STATIC_TOKEN", false), ("OAUTHBEARER", true)])? {
         let [endpoint, id, secret] =
             [ISSUER, CLIENT_ID, CLIENT_SECRET].map(|key| settings.required(&key));
-        return Ok(Proof::OAuth(Box::new(OAuth::new(OAuthOptions {
+        return Ok(Proof::OAuth(OAuth::new(OAuthOptions {
             endpoint: http::url(endpoint?).map_err(|why| settings.refuse(ISSUER.name, why))?,
             id: Some(id?.into()),
             secret: secret?.into(),
             uses_basic_auth: true,
             fields: Vec::from_iter(settings.text(&SCOPE).map(|scope| ("scope", scope.into()))),
             tls: tls.clone(),
-        }))));
+        })));
     }
     let user_info = settings.parse(&USER_INFO, |text| {
         text.split_once(':')

@@ -75,6 +75,13 @@ impl ClientContext for Observer {
     /// librdkafka recovers from most of what it logs. What lasts shows in the status.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", ?level, facility, "{message}");
+        // Only the log tells of a listener that speaks another protocol.
+        if facility == "FAIL" && message.contains("Disconnected") {
+            self.note(
+                "the broker closes the connection; if that lasts, check security.protocol",
+                false,
+            );
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -98,6 +105,8 @@ pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     context: C,
 ) -> Result<T> {
     security.apply(&mut config)?;
+    config.log_level =
+        std::cmp::max_by_key(config.log_level, RDKafkaLogLevel::Info, |&level| level as i32);
     config.create_with_context(context).map_err(|error| {
         let brokers = config.get("bootstrap.servers").unwrap_or_default();
         let why = refusal(error);

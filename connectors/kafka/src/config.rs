@@ -138,8 +138,18 @@ impl KafkaConfig {
 
     /// The properties that any kind of client needs to reach the brokers.
     pub(crate) fn connection(&self) -> ClientConfig {
-        const PREFIXES: [&str; 7] =
-            ["bootstrap.", "broker.", "client.", "enable.metrics.", "sasl.", "security.", "ssl."];
+        const PREFIXES: [&str; 10] = [
+            "bootstrap.",
+            "broker.",
+            "client.",
+            "enable.metrics.",
+            "enable.ssl.",
+            "metadata.broker.",
+            "sasl.",
+            "security.",
+            "socket.",
+            "ssl.",
+        ];
         let properties = self.properties.clone().into_iter();
         properties.filter(|(name, _)| PREFIXES.iter().any(|p| name.starts_with(p))).collect()
     }

@@ -92,16 +92,36 @@ impl DeadLetterTopic {
         let admin: AdminClient<_> =
             client::create(self.client.clone(), &self.security, Observer::default())?;
         admin.inner().context().authorize(admin.inner(), &self.security);
-        let topic = NewTopic::new(&self.name, 1, TopicReplication::Fixed(self.replication))
-            .set("max.message.bytes", MAX_LETTER_BYTES);
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-        let created = self.context.block_on(admin.create_topics([&topic], &options));
-        // Any other refusal may mean that the topic exists. If not, the deliveries will say so.
-        if let Some(Err((_, Code::InvalidReplicationFactor))) =
-            created.map_err(|error| self.failed(&error))?.pop()
-        {
-            let (name, key) = (&self.name, REPLICATION.name);
-            return Err(Error::retry(format!("too few brokers for the topic {name}; lower {key}")));
+        let create = |topic: &NewTopic<'_>| {
+            let created = self.context.block_on(admin.create_topics([topic], &options));
+            Ok::<_, Error>(
+                created
+                    .map_err(|error| self.failed(&error))?
+                    .pop()
+                    .and_then(Result::err)
+                    .map(|(_, code)| code),
+            )
+        };
+        let plain = || NewTopic::new(&self.name, 1, TopicReplication::Fixed(self.replication));
+        let mut refusal = create(&plain().set("max.message.bytes", MAX_LETTER_BYTES))?;
+        // Hosted clusters limit that size.
+        if matches!(refusal, Some(Code::PolicyViolation | Code::InvalidConfig)) {
+            refusal = create(&plain())?;
+        }
+        let name = &self.name;
+        match refusal {
+            None | Some(Code::TopicAlreadyExists) => {}
+            Some(Code::InvalidReplicationFactor) => {
+                return Err(Error::retry(format!(
+                    "too few brokers for the topic {name}; lower {}",
+                    REPLICATION.name
+                )));
+            }
+            // The topic may exist all the same. If not, the deliveries will say so.
+            Some(code) => tracing::warn!(
+                "cannot create the dead-letter topic {name}, should it be missing: {code}"
+            ),
         }
         let mut config = self.client.clone();
         config

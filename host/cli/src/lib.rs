@@ -49,6 +49,7 @@ pub fn plugins() -> Plugins {
 
 /// Runs the command that the process's arguments name, with these plugins.
 pub fn run(plugins: Plugins) -> ExitCode {
+    frazil_net::start_openssl();
     match try_run(Args::parse().command, plugins) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {

@@ -38,9 +38,12 @@ pub fn builder(tls: &Tls, is_plain: bool) -> Result<ClientBuilder, String> {
         |error: reqwest::Error| format!("a certificate is unusable: {}", root_cause(&error));
     if let Some(pem) = tls.trusted()? {
         let trusted = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
-        builder = builder
-            .tls_certs_only(trusted)
-            .tls_danger_accept_invalid_hostnames(tls.ignores_host_names);
+        builder = match tls.trusts_system_too && !tls.ignores_host_names {
+            true => builder.tls_certs_merge(trusted),
+            false => builder
+                .tls_certs_only(trusted)
+                .tls_danger_accept_invalid_hostnames(tls.ignores_host_names),
+        };
     } else if is_plain {
         // Plain HTTP must work on a machine that has no CA certificates.
         builder = builder.tls_certs_only([]);

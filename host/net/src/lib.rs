@@ -15,3 +15,9 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     causes.last().map_or_else(|| "no reply".to_owned(), ToString::to_string)
 }
+
+/// Sets OpenSSL up so that it is not torn down at exit, under threads that may still be using it.
+/// This must come before any other use.
+pub fn start_openssl() {
+    openssl::init();
+}

@@ -44,8 +44,10 @@ pub struct Token {
 
 /// Keeps one token current.
 pub struct OAuth {
-    options: OAuthOptions,
-    state: Mutex<State>,
+    options: Arc<OAuthOptions>,
+    state: Arc<Mutex<State>>,
+    /// Held while a token is being fetched.
+    turn: Arc<Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -57,40 +59,63 @@ struct State {
 impl OAuth {
     /// Asks for nothing yet.
     pub fn new(options: OAuthOptions) -> Self {
-        Self { options, state: Mutex::default() }
+        Self { options: options.into(), state: Arc::default(), turn: Arc::default() }
     }
 
-    /// A token that has not expired. It is renewed after four fifths of its life, and serves on
-    /// while that fails.
+    /// A token that has not expired. After four fifths of its life it is renewed in the background.
     pub async fn token(&self) -> Result<Token, String> {
-        let mut state = self.state.lock().await;
-        let is_due = state.token.as_ref().is_none_or(|token| token.renew_at <= SystemTime::now());
-        if is_due && state.failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= PAUSE) {
-            match self.fetch().await {
-                Ok(token) => *state = State { token: Some(token), failure: None },
-                Err(why) => {
-                    let origin = http::origin(&self.options.endpoint);
-                    state.failure =
-                        Some((Instant::now(), format!("the token endpoint at {origin} {why}")));
-                }
-            }
+        let (options, state) = (self.options.clone(), self.state.clone());
+        let valid = self
+            .state
+            .lock()
+            .await
+            .token
+            .clone()
+            .filter(|token| token.expires_at > SystemTime::now());
+        let Some(token) = valid else {
+            let _turn = self.turn.lock().await;
+            return options.renew(&state).await;
+        };
+        if token.renew_at <= SystemTime::now()
+            && let Ok(turn) = self.turn.clone().try_lock_owned()
+        {
+            tokio::spawn(async move { (options.renew(&state).await, drop(turn)) });
         }
-        match (&state.token, &state.failure) {
-            (Some(token), failure) if failure.is_none() || token.expires_at > SystemTime::now() => {
-                Ok(token.clone())
-            }
-            (_, failure) => Err(failure.as_ref().map(|(_, why)| why.clone()).unwrap_or_default()),
-        }
+        Ok(token)
     }
 
     /// Forgets a token that a service has refused.
     pub async fn forget(&self, refused: &Token) {
         self.state.lock().await.token.take_if(|token| Arc::ptr_eq(&token.text, &refused.text));
     }
+}
+
+impl OAuthOptions {
+    /// Fetches a token, unless another caller has just done so or failed to.
+    async fn renew(&self, state: &Mutex<State>) -> Result<Token, String> {
+        match &*state.lock().await {
+            State { token: Some(token), .. } if token.renew_at > SystemTime::now() => {
+                return Ok(token.clone());
+            }
+            State { failure: Some((at, why)), .. } if at.elapsed() < PAUSE => {
+                return Err(why.clone());
+            }
+            _ => {}
+        }
+        let origin = http::origin(&self.endpoint);
+        let fetched =
+            self.fetch().await.map_err(|why| format!("the token endpoint at {origin} {why}"));
+        let mut state = state.lock().await;
+        match &fetched {
+            Ok(token) => *state = State { token: Some(token.clone()), failure: None },
+            Err(why) => state.failure = Some((Instant::now(), why.clone())),
+        }
+        fetched
+    }
 
     async fn fetch(&self) -> Result<Token, String> {
-        let OAuthOptions { endpoint, id, secret, uses_basic_auth, fields, tls } = &self.options;
-        let client = http::client(tls, [endpoint], TIMEOUT)
+        let Self { endpoint, id, secret, uses_basic_auth, fields, tls } = self;
+        let client = http::client(&tls.or_public(), [endpoint], TIMEOUT)
             .map_err(|why| format!("cannot be asked: {why}"))?;
         let (mut request, mut form) = (client.post(endpoint.clone()), fields.clone());
         form.push(("grant_type", "client_credentials".into()));

@@ -33,6 +33,7 @@ pub struct Tls {
     key_password: Option<String>,
     /// Whether a trusted certificate will do for any host.
     pub ignores_host_names: bool,
+    pub(crate) trusts_system_too: bool,
 }
 
 #[derive(Clone, Default)]
@@ -71,6 +72,12 @@ impl Tls {
         };
         *slot = (!value.is_empty()).then(|| value.to_owned());
         true
+    }
+
+    /// The same for a further service, which may well be a public one.
+    #[must_use]
+    pub fn or_public(&self) -> Self {
+        Self { trusts_system_too: true, ..self.clone() }
     }
 
     /// The certificates to trust, as PEM, unless they are the system's.

@@ -42,7 +42,7 @@ impl Handle {
         paused: bool,
         orders: &Store<Order>,
     ) -> Self {
-        let span = tracing::info_span!(parent: None, "connector", name);
+        let span = span(name);
         let _in_span = span.enter();
         let (goal, goal_receiver) = watch::channel(goal(paused));
         let (commit_requests, request_receiver) = mpsc::channel(16);
@@ -160,4 +160,9 @@ impl Handle {
 
 fn goal(paused: bool) -> Goal {
     if paused { Goal::Pause } else { Goal::Run }
+}
+
+/// In a JSON log, `name` is that of the span.
+pub(crate) fn span(connector: &str) -> tracing::Span {
+    tracing::info_span!(parent: None, "connector", connector)
 }

@@ -31,6 +31,8 @@ struct Place {
     next: Option<i64>,
     /// All its records before this time have been read.
     through: Option<SystemTime>,
+    /// What stands in for that until a record has been read.
+    first_seen: Option<SystemTime>,
 }
 
 impl LagMeter {
@@ -47,10 +49,8 @@ impl LagMeter {
         if let Some(place) = self.0.lock().partitions.get_mut(partition) {
             let time = timestamp_ms
                 .and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms.try_into().ok()?)));
-            *place = Place {
-                next: Some(next),
-                through: place.through.max(time.map(|time| time.min(SystemTime::now()))),
-            };
+            place.next = Some(next);
+            place.through = place.through.max(time.map(|time| time.min(SystemTime::now())));
         }
     }
 
@@ -84,8 +84,8 @@ impl LagMeter {
             let Some(place) = partitions.get_mut(&partition) else { continue };
             let next = place.next.or(bookmarks.get(&partition).map(|bookmark| bookmark.offset));
             let records = (bounds.end - next.unwrap_or(bounds.start)).max(0);
-            let through =
-                *place.through.insert(place.through.filter(|_| records > 0).unwrap_or(now));
+            place.through = if records == 0 { Some(now) } else { place.through };
+            let through = place.through.unwrap_or(*place.first_seen.get_or_insert(now));
             let lag = topics.entry(partition.topic).or_default();
             lag.records += records;
             lag.time = lag.time.max(now.duration_since(through).unwrap_or_default());

@@ -23,7 +23,7 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
 static HARMLESS_NAME: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?i)[.-](source|url|uri|location|id|enabled|ms|class)$"));
 static PASSWORD_IN_URL: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"(?i)(://[^/:@\s]*:)([^/\s]+)(@)|([?&;](?:ssl)?password=)([^&;\s]+)"));
+    LazyLock::new(|| regex(r"(?i)(://[^/:@\s]*:)([^/\s]+)(@)|([?&;](?:ssl)?password=)([^&]+)"));
 static SECRET_OPTION: LazyLock<Regex> = LazyLock::new(|| {
     regex(r#"(?i)(?:password|secret)\s*=\s*(?:"((?:[^"\\]|\\.)+)"|'([^']+)'|([^\s;]+))"#)
 });

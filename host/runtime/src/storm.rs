@@ -125,7 +125,7 @@ mod tests {
             (60, 211, 110, None),
             (70, 212, 110, Some(Weather::Calm)),
         ] {
-            let tally = Tally { read, rejected, tombstones: 0 };
+            let tally = Tally { read, bytes: 0, rejected, tombstones: 0 };
             let now = start + Duration::from_secs(seconds);
             assert_eq!(watch.check(now, tally), expected, "at {seconds} s");
         }

@@ -13,9 +13,10 @@ use frazil_api::{
 };
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tracing::Instrument;
 
 use crate::folders::{self, Folder};
-use crate::handle::Handle;
+use crate::handle::{self, Handle};
 use crate::memory::MemoryWatch;
 use crate::options::WorkerOptions;
 use crate::pipeline::Pipeline;
@@ -150,7 +151,7 @@ impl Worker {
         name: &str,
         request: &Maintenance,
     ) -> Outcome<Vec<serde_json::Value>> {
-        let done = self.sink(name)?.maintain(request).await;
+        let done = self.sink(name)?.maintain(request).instrument(handle::span(name)).await;
         let done = done.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
         done.ok_or_else(|| no_table(name, request.target.as_deref().unwrap_or_default()))
     }

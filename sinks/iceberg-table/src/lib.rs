@@ -28,5 +28,5 @@ pub use inventory::{Inventory, LiveFile, Role, Scan};
 pub use properties::{Misconfigured, Properties};
 pub use revision::Revision;
 pub use row_key::RowKey;
-pub use storage::{Listed, Storage, Surroundings};
+pub use storage::{Charger, Listed, Storage, Surroundings};
 pub use table::Table;

@@ -74,6 +74,9 @@ pub trait TableState {
     /// The [kept](Entries::kept) value that goes with the rows of the branch.
     fn kept(&self, key: &str) -> Option<&str>;
 
+    /// The same for a value that another connector keeps.
+    fn kept_by(&self, connector: &str, key: &str) -> Option<&str>;
+
     /// The value that was last kept for the branch, even if a rollback has undone that commit.
     fn last_kept(&self, key: &str) -> Option<&str>;
 

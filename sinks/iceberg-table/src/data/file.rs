@@ -179,8 +179,8 @@ impl OpenFile {
         self.writer.flush().map_err(|error| failed(&self.location, error))
     }
 
-    /// Ends the row group, and gives up the file's descriptor until more rows come.
-    pub(super) fn rest(&mut self) -> Result<()> {
+    /// Ends the row group, and gives up the file's descriptor until more rows come, if it can.
+    pub(super) fn rest(&mut self) -> Result<bool> {
         self.end_row_group()?;
         self.writer.inner_mut().rest()
     }

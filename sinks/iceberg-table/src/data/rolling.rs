@@ -62,8 +62,9 @@ impl Rolling {
     }
 
     /// Frees the memory and the descriptor of the open file, which later rows continue.
-    pub(super) fn rest(&mut self) -> Result<()> {
-        self.file.as_mut().map_or(Ok(()), |file| file.rest())
+    pub(super) fn rest(&mut self, output: &mut Output) -> Result<()> {
+        let is_resting = self.file.as_mut().map_or(Ok(true), |file| file.rest())?;
+        if is_resting { Ok(()) } else { self.close(output) }
     }
 
     pub(super) fn memory_size(&self) -> usize {

@@ -141,7 +141,7 @@ impl DataWriter {
         if let Some(number) = largest.filter(|number| size(number) > self.buffer.memory_size()) {
             self.calm(number)?;
         } else if self.can_make_row_groups() {
-            self.drain(|files, _| files.rest(), &mut || Ok(()))?;
+            self.drain(Rolling::rest, &mut || Ok(()))?;
         } else if self.buffer.spill() {
             for partition in &mut self.partitions {
                 partition.buffered.take_if(|bytes| *bytes > 0);
@@ -254,7 +254,7 @@ impl DataWriter {
     /// Ends a busy partition's row group. Its later rows wait in the buffer, for the same file.
     fn calm(&mut self, number: u32) -> Result<()> {
         self.busy.remove(&number);
-        self.partitions[number as usize].files.rest()
+        self.partitions[number as usize].files.rest(&mut self.output)
     }
 
     fn can_make_row_groups(&self) -> bool {

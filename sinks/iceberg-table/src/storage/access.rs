@@ -27,6 +27,11 @@ const MAX_STORES: usize = 64;
 /// The least time between two renewals of one table's credentials.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 
+/// Counts so many bytes for as long as its result is kept.
+pub type Charger = Arc<dyn Fn(usize) -> Box<dyn Send + Sync> + Send + Sync>;
+/// An upload's place among the bytes under way.
+pub(super) type Room = (OwnedSemaphorePermit, Option<Box<dyn Send + Sync>>);
+
 /// What the worker lends to storage.
 #[derive(Clone, Default)]
 pub struct Surroundings {
@@ -34,6 +39,8 @@ pub struct Surroundings {
     pub scratch: Option<Arc<dyn Disk>>,
     /// The bytes that may be on their way to a store.
     pub upload_bytes: usize,
+    /// Counts them against the worker's memory.
+    pub charge: Option<Charger>,
     /// The only local folders that may be written, if that is limited.
     pub writable_folders: Option<Vec<PathBuf>>,
 }
@@ -100,10 +107,15 @@ impl Site {
         Ok(store)
     }
 
+    /// Has credentials looked up again, since a file of them may have changed.
+    pub(super) fn forget_stores(&self) {
+        self.stores.lock().clear();
+    }
+
     fn http(&self, properties: &Properties) -> Result<reqwest::Client, String> {
         let mut slot = self.http.lock();
         let build = |is_plain| {
-            let builder = http::builder(&self.tls, is_plain)?.http1_only();
+            let builder = http::builder(&self.tls.or_public(), is_plain)?.http1_only();
             http::build(builder.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT))
         };
         let is_plain = properties.get("s3.endpoint").is_some_and(|url| url.starts_with("http:"));
@@ -113,10 +125,11 @@ impl Site {
     }
 
     /// Blocks until so many more bytes may be under way.
-    pub(super) fn room_for_upload(&self, bytes: usize) -> OwnedSemaphorePermit {
+    pub(super) fn room_for_upload(&self, bytes: usize) -> Room {
+        let charge = self.surroundings.charge.as_ref().map(|charge| charge(bytes));
         let bytes = bytes.clamp(LEAST_UPLOAD_BYTES, self.surroundings.upload_bytes) as u32;
         let room = futures::executor::block_on(self.uploads.clone().acquire_many_owned(bytes));
-        room.expect("it is never closed")
+        (room.expect("it is never closed"), charge)
     }
 
     /// Starts work that goes on whether or not its result is awaited.

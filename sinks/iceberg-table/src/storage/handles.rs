@@ -30,14 +30,12 @@ impl NewFile {
         }
     }
 
-    /// Gives up its descriptor or its memory until the next write. Blocks.
-    pub(crate) fn rest(&mut self) -> Result<()> {
+    /// Gives up its descriptor or its memory until the next write. If it returns false it cannot,
+    /// and must be finished instead. Blocks.
+    pub(crate) fn rest(&mut self) -> Result<bool> {
         match self {
-            Self::Local(file) => file.rest(),
-            Self::Remote(upload) => {
-                upload.rest();
-                Ok(())
-            }
+            Self::Local(file) => file.rest().map(|()| true),
+            Self::Remote(upload) => Ok(upload.rest()),
         }
     }
 

@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use self::access::Site;
-pub use self::access::Surroundings;
+pub use self::access::{Charger, Surroundings};
 pub(crate) use self::access::{Grant, Vended};
 pub(crate) use self::handles::{NewFile, Readable, Receipt};
 use self::local::LocalFile;
@@ -117,7 +117,7 @@ impl Storage {
     pub async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
         match self.writable(location)? {
             Address::Local(path) => blocking(move || local::write(path, &bytes)).await,
-            Address::Remote(object) => object.write(bytes).await,
+            Address::Remote(object) => object.write(bytes.into()).await,
         }
     }
 
@@ -127,7 +127,7 @@ impl Storage {
             Address::Local(path) => local::write(path, bytes),
             Address::Remote(object) => {
                 let bytes = Bytes::copy_from_slice(bytes);
-                self.site.wait(async move { object.write(bytes).await })
+                self.site.wait(async move { object.write(bytes.into()).await })
             }
         }
     }
@@ -143,7 +143,8 @@ impl Storage {
             Ok(Address::Local(path)) => _ = local::delete(&path),
             Ok(Address::Remote(object)) => {
                 _ = self.site.spawn(async move {
-                    receipt.confirmed().await?;
+                    // An upload that has failed may have arrived all the same.
+                    let _ = receipt.confirmed().await;
                     object.delete().await
                 });
             }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::multipart::PartId;
 use object_store::path::Path;
-use object_store::{Error as StoreError, MultipartId, ObjectMeta, ObjectStoreExt};
+use object_store::{Error as StoreError, MultipartId, ObjectMeta, ObjectStoreExt, PutPayload};
 
 use super::access::Site;
 use super::stores::{Bucket, Store};
@@ -53,13 +53,10 @@ impl Object {
         self.call("read", |store| async move { store.get_range(path, range.clone()).await }).await
     }
 
-    pub(super) async fn write(&self, bytes: Bytes) -> Result<()> {
+    pub(super) async fn write(&self, bytes: PutPayload) -> Result<()> {
         let (path, bytes) = (&self.path, &bytes);
-        self.call(
-            "write",
-            |store| async move { store.put(path, bytes.clone().into()).await.map(drop) },
-        )
-        .await
+        self.call("write", |store| async move { store.put(path, bytes.clone()).await.map(drop) })
+            .await
     }
 
     pub(super) async fn delete(&self) -> Result<bool> {
@@ -87,12 +84,13 @@ impl Object {
         &self,
         id: &MultipartId,
         number: usize,
-        bytes: Bytes,
+        bytes: PutPayload,
     ) -> Result<PartId> {
         let (path, bytes) = (&self.path, &bytes);
-        self.call("write", |store| async move {
-            store.put_part(path, id, number, bytes.clone().into()).await
-        })
+        self.call(
+            "write",
+            |store| async move { store.put_part(path, id, number, bytes.clone()).await },
+        )
         .await
     }
 
@@ -157,6 +155,9 @@ impl Object {
             }
             (outcome, _) => outcome,
         };
+        if outcome.as_ref().is_err_and(is_refusal) {
+            self.site().forget_stores();
+        }
         outcome.map_err(|error| self.failed(action, describe(&error)))
     }
 

@@ -124,6 +124,9 @@ fn s3_settings(
     let mut builder =
         with_aws_keys(builder, properties, "s3.")?.with_bucket_name(bucket).with_retry(RETRY);
     let region = aws_region(properties, "client.region")?.or(aws_region(properties, "s3.region")?);
+    let region = region
+        .or(builder.get_config_value(&S3Key::Region))
+        .or(aws_region(properties, "rest.signing-region")?);
     builder = region
         .into_iter()
         .fold(builder, AmazonS3Builder::with_region)

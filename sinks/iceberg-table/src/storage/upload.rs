@@ -1,7 +1,7 @@
 //! Sends a file to an object store in the background, while it is being written.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,63 +9,70 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::{StreamExt, TryStreamExt, future};
-use tokio::sync::OwnedSemaphorePermit;
+use object_store::PutPayload;
 
 use super::Receipt;
+use super::access::Room;
 use super::remote::Object;
 use crate::data::Disk;
 use crate::{Error, Result};
 
+/// A part is a list of blocks, so that no large buffer is grown, copied or left half empty.
+const BLOCK_BYTES: usize = 64 << 10;
+
 /// A part with its room among the bytes under way, or none to say that the file is whole.
-type Part = Option<(Bytes, OwnedSemaphorePermit)>;
+type Part = Option<(PutPayload, Room)>;
 
 pub(crate) struct Upload {
     object: Object,
     size: u64,
-    /// The next part is what is in the spool, and then this.
-    buffer: Vec<u8>,
+    /// The next part is what is in the spool, and then these.
+    blocks: Vec<Vec<u8>>,
     spool: Option<Spool>,
+    part_size: usize,
     /// Missing for as long as the file fits into one request.
     parts: Option<(UnboundedSender<Part>, Receipt)>,
 }
 
 impl Upload {
     pub(super) fn new(object: Object) -> Self {
-        Self { object, size: 0, buffer: Vec::new(), spool: None, parts: None }
+        Self { object, size: 0, blocks: Vec::new(), spool: None, part_size: 0, parts: None }
     }
 
     /// Takes some of the bytes. It blocks while too many are under way.
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        let part_bytes = self.object.site().part_bytes;
-        if self.buffer.len() + self.spool.as_ref().map_or(0, |spool| spool.bytes) == part_bytes {
-            self.send_part()?;
-            self.buffer.reserve_exact(part_bytes);
-        }
         // Some stores want all parts but the last to have one size.
-        let room =
-            part_bytes - self.buffer.len() - self.spool.as_ref().map_or(0, |spool| spool.bytes);
-        let taken = &bytes[..bytes.len().min(room)];
-        self.buffer.extend_from_slice(taken);
-        self.size += taken.len() as u64;
-        Ok(taken.len())
+        let full = self.object.site().part_bytes;
+        if self.part_size == full {
+            self.send_part()?;
+        }
+        let block = match self.blocks.last_mut() {
+            Some(block) if block.len() < BLOCK_BYTES => block,
+            _ => self.blocks.push_mut(Vec::with_capacity(BLOCK_BYTES)),
+        };
+        let count = bytes.len().min(full - self.part_size).min(BLOCK_BYTES - block.len());
+        block.extend_from_slice(&bytes[..count]);
+        self.part_size += count;
+        self.size += count as u64;
+        Ok(count)
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.buffer.capacity()
+        self.blocks.len() * BLOCK_BYTES
     }
 
-    /// A store takes no small part, so the bytes wait on the scratch disk if that has room.
-    pub(super) fn rest(&mut self) {
-        let Some(disk) = &self.object.site().surroundings.scratch else { return };
+    /// A store takes no small part, so the bytes wait on the scratch disk. Returns whether they can.
+    pub(super) fn rest(&mut self) -> bool {
+        let Some(disk) = &self.object.site().surroundings.scratch else { return false };
         let spool = self.spool.get_or_insert_with(|| Spool {
             path: disk.new_path(),
             bytes: 0,
             disk: disk.clone(),
         });
-        if spool.append(&self.buffer) {
-            self.buffer.clear();
+        if spool.append(&self.blocks) {
+            self.blocks = Vec::new();
         }
-        self.buffer.shrink_to_fit();
+        self.blocks.is_empty()
     }
 
     pub(super) fn finish(&mut self) -> Result<(u64, Receipt)> {
@@ -83,13 +90,11 @@ impl Upload {
         Ok((self.size, receipt))
     }
 
-    fn take_part(&mut self) -> Result<(Bytes, OwnedSemaphorePermit)> {
-        let mut bytes = std::mem::take(&mut self.buffer);
-        if let Some(spool) = self.spool.take().filter(|spool| spool.bytes > 0) {
-            bytes = [spool.read()?, bytes].concat();
-        }
-        let room = self.object.site().room_for_upload(bytes.capacity());
-        Ok((bytes.into(), room))
+    fn take_part(&mut self) -> Result<(PutPayload, Room)> {
+        let room = self.object.site().room_for_upload(std::mem::take(&mut self.part_size));
+        let spooled = self.spool.take().map(|spool| spool.read()).transpose()?;
+        let blocks = spooled.into_iter().flatten().chain(std::mem::take(&mut self.blocks));
+        Ok((blocks.map(Bytes::from).collect(), room))
     }
 
     fn send_part(&mut self) -> Result<()> {
@@ -109,9 +114,10 @@ impl Upload {
 }
 
 async fn send_parts(object: Object, parts: UnboundedReceiver<Part>) -> Result<()> {
-    let (id, mut is_whole) = (object.start_upload().await?, false);
+    let (id, mut is_whole, mut size) = (object.start_upload().await?, false, 0);
     let numbered = parts.filter_map(|part| {
         is_whole |= part.is_none();
+        size += part.as_ref().map_or(0, |(bytes, _)| bytes.content_length() as u64);
         future::ready(part)
     });
     let sends = numbered.enumerate().map(|(number, (bytes, room))| {
@@ -119,7 +125,13 @@ async fn send_parts(object: Object, parts: UnboundedReceiver<Part>) -> Result<()
         async move { sent.await.inspect(|_| drop(room)) }
     });
     let outcome = match sends.buffered(64).try_collect().await {
-        Ok(parts) if is_whole => object.complete_upload(&id, parts).await,
+        Ok(parts) if is_whole => match object.complete_upload(&id, parts).await {
+            // The answer may be lost, or be taken for an error because of a word in the key.
+            Err(_) if matches!(object.find().await, Ok(Some(found)) if found.bytes == size) => {
+                Ok(())
+            }
+            outcome => outcome,
+        },
         Ok(_) => Err(Error::unavailable("the file was given up")),
         Err(error) => Err(error),
     };
@@ -140,39 +152,36 @@ struct Spool {
 }
 
 impl Spool {
-    /// Returns whether the disk has taken the bytes.
-    fn append(&mut self, bytes: &[u8]) -> bool {
-        if !self.disk.reserve(bytes.len() as u64) {
+    /// Returns whether the disk has taken the blocks. If not, it must get no more.
+    fn append(&mut self, blocks: &[Vec<u8>]) -> bool {
+        let bytes: usize = blocks.iter().map(Vec::len).sum();
+        if bytes == 0 || !self.disk.reserve(bytes as u64) {
             return false;
         }
-        // An earlier failure may have left bytes that do not count. The rows may be confidential.
+        // The rows may be confidential.
+        let file = File::options().create(true).append(true).mode(0o600).open(&self.path);
         let written =
-            File::options().create(true).append(true).mode(0o600).open(&self.path).and_then(
-                |mut file| {
-                    if file.metadata()?.len() > self.bytes as u64 {
-                        file.set_len(self.bytes as u64)?;
-                    }
-                    file.write_all(bytes)
-                },
-            );
+            file.and_then(|mut file| blocks.iter().try_for_each(|block| file.write_all(block)));
         match written {
-            Ok(()) => self.bytes += bytes.len(),
-            Err(_) => self.disk.release(bytes.len() as u64),
+            Ok(()) => self.bytes += bytes,
+            Err(_) => self.disk.release(bytes as u64),
         }
         written.is_ok()
     }
 
-    fn read(&self) -> Result<Vec<u8>> {
-        let failed = |why: String| {
-            Error::unavailable(format!("cannot read {} back: {why}", self.path.display()))
+    fn read(&self) -> Result<Vec<Vec<u8>>> {
+        let read = || -> io::Result<_> {
+            let mut file = File::open(&self.path)?;
+            let blocks = (0..self.bytes).step_by(BLOCK_BYTES).map(|start| {
+                let mut block = vec![0; BLOCK_BYTES.min(self.bytes - start)];
+                file.read_exact(&mut block).map(|()| block)
+            });
+            blocks.collect()
         };
-        let mut bytes = fs::read(&self.path).map_err(|error| failed(error.to_string()))?;
-        bytes.truncate(self.bytes);
-        if bytes.len() == self.bytes {
-            Ok(bytes)
-        } else {
-            Err(failed("it has been cut short".into()))
-        }
+        let blocks = if self.bytes == 0 { Ok(Vec::new()) } else { read() };
+        blocks.map_err(|error| {
+            Error::unavailable(format!("cannot read {} back: {error}", self.path.display()))
+        })
     }
 }
 

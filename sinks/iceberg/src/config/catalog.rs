@@ -31,6 +31,7 @@ properties! {
     "jdbc.<property>" String "For PostgreSQL: `user`, `password`, `currentSchema`, `ssl`, `sslmode`, \
         `sslrootcert`, `sslcert` and `sslkey`. Others are ignored.",
     "prefix" String "The path prefix of a REST catalog that does not announce one.",
+    "base-location" String "Where new tables go, for a REST catalog that does not choose, as Glue does not.",
     "token" Password "A bearer token.",
     "credential" Password "`id:secret` for OAuth2's client credentials grant. Tokens are renewed.",
     "oauth2-server-uri" String "The token endpoint, if not the catalog's own `/v1/oauth/tokens`.",
@@ -51,7 +52,7 @@ properties! {
     "rest.client.socket-timeout-ms" Number "How long a whole request may take. The default is 30000.",
     "ssl.<property>" String "The trust store and key store for a REST catalog, its token endpoint and \
         the object store, under Kafka's names, such as `truststore.location`.",
-    "client.region" String "The region of S3. The default is `AWS_REGION`, or else `us-east-1`.",
+    "client.region" String "The region of S3. The default is `AWS_REGION`, else `rest.signing-region`, else `us-east-1`.",
     "s3.region" String "The same.",
     "s3.endpoint" String "The URL of a store that is not AWS's.",
     "s3.path-style-access" Boolean "Puts the bucket's name into the path rather than the host.",
@@ -66,7 +67,7 @@ properties! {
     "gcs.no-auth" Boolean "Sends it no credentials.",
     "adls.auth.shared-key.account.key" Password "The key of an Azure storage account.",
     "adls.sas-token.<host>" Password "A shared access signature for the account at that host.",
-    "adls.connection-string.<host>" String "The URL to use in the place of that host.",
+    "adls.connection-string.<host>" Password "The URL to use in the place of that host.",
 }
 
 pub(crate) fn catalog(settings: &Settings, context: &Context) -> Result<Arc<dyn Catalog>, Refused> {
@@ -91,10 +92,12 @@ pub(crate) fn catalog(settings: &Settings, context: &Context) -> Result<Arc<dyn 
         ];
         properties.0.extend(embedded.map(|(name, value)| (name.to_owned(), value)));
     }
-    let allowed = context.local_rules().writable_folders.clone();
+    let (allowed, memory) =
+        (context.local_rules().writable_folders.clone(), context.memory().clone());
     let surroundings = Surroundings {
         scratch: Some(Arc::new(WorkerDisk(context.disk().clone()))),
         upload_bytes: MAX_UPLOAD_BYTES.min(context.memory().limit() / 8),
+        charge: Some(Arc::new(move |bytes| Box::new(memory.charge(bytes)))),
         writable_folders: allowed.map(|folders| [folders, vec![database, warehouse]].concat()),
     };
     frazil_iceberg_table::catalog(settings.required(&NAME)?, &properties, surroundings)

@@ -1,7 +1,5 @@
 //! An Iceberg table as commit processors see it.
 
-use std::cell::OnceCell;
-
 use frazil_api::{Grain, TableState};
 use frazil_iceberg_table::Table;
 use iceberg::spec::{MAIN_BRANCH, PrimitiveType, Transform};
@@ -11,12 +9,11 @@ use crate::checkpoint::{OFFSETS, Place, property_key};
 pub(crate) struct Branch<'a> {
     place: &'a Place,
     table: &'a Table,
-    is_rolled_back: OnceCell<bool>,
 }
 
 impl<'a> Branch<'a> {
     pub(crate) fn new(place: &'a Place, table: &'a Table) -> Self {
-        Self { place, table, is_rolled_back: OnceCell::new() }
+        Self { place, table }
     }
 
     fn in_summary(&self, key: &str) -> Option<&'a str> {
@@ -25,12 +22,16 @@ impl<'a> Branch<'a> {
             .find_map(|snapshot| Some(snapshot.summary().additional_properties.get(key)?.as_str()))
     }
 
-    /// Properties do not follow a rollback. The offsets tell of one, or fail to be read.
-    fn is_rolled_back(&self) -> bool {
-        *self.is_rolled_back.get_or_init(|| {
-            self.place
+    /// Properties do not follow a rollback. A connector's offsets tell of one, or fail to be read.
+    fn kept_at(&self, place: &Place, key: &str) -> Option<&'a str> {
+        self.in_summary(key).or_else(|| {
+            let inherited =
+                self.table.inherited(&place.branch, key, &property_key(key, &place.branch))?;
+            place
                 .read(self.table)
-                .map_or(true, |stored| stored.is_some_and(|stored| stored.shows_rollback))
+                .ok()?
+                .is_none_or(|stored| !stored.shows_rollback)
+                .then_some(inherited)
         })
     }
 }
@@ -45,9 +46,11 @@ impl TableState for Branch<'_> {
     }
 
     fn kept(&self, key: &str) -> Option<&str> {
-        let branch = &self.place.branch;
-        let inherited = self.table.inherited(branch, key, &property_key(key, branch))?;
-        (self.in_summary(key).is_some() || !self.is_rolled_back()).then_some(inherited)
+        self.kept_at(self.place, key)
+    }
+
+    fn kept_by(&self, connector: &str, key: &str) -> Option<&str> {
+        self.kept_at(&Place::new(connector, &self.place.branch), key)
     }
 
     fn last_kept(&self, key: &str) -> Option<&str> {

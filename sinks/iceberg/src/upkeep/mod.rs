@@ -133,7 +133,15 @@ pub(crate) async fn on_request(shared: &Arc<Shared>, request: &Maintenance) -> O
 }
 
 fn is_ours(shared: &Shared, table: &Table) -> bool {
-    shared.config.maintenance.is_enabled == Some(true) || table.property(CREATED_BY).is_some()
+    // AWS keeps up the tables in its table buckets, whose files cannot be listed.
+    let is_managed = table
+        .metadata
+        .location()
+        .split('/')
+        .nth(2)
+        .is_some_and(|bucket| bucket.ends_with("--table-s3"));
+    shared.config.maintenance.is_enabled == Some(true)
+        || (table.property(CREATED_BY).is_some() && !is_managed)
 }
 
 /// Whether we hold the partition whose owner is to keep the table up. All workers work that out

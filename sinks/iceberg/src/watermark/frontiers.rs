@@ -3,13 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use chrono::Utc;
 use frazil_api::{Commit, Partition, Position, Result, TableState};
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use super::debezium::Phase;
+use super::clock::KAFKA_TIMESTAMP;
+use super::debezium::{Phase, SOURCE_TIME};
 use super::times::EventTimes;
 use crate::ledger::parse_versioned;
 
@@ -29,14 +31,14 @@ pub(super) struct Frontiers {
     pub topics: BTreeMap<Arc<str>, Topic>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Topic {
     pub id: Option<String>,
     /// In the order of their numbers.
     pub partitions: Vec<Frontier>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Frontier {
     /// For its last commits with records, the statistic less the lateness.
@@ -48,6 +50,17 @@ pub(super) struct Frontier {
     /// If its last record was of Debezium's snapshot, that record's source time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<i64>,
+}
+
+/// What this worker has noticed of late. After a restart it just waits longer.
+#[derive(Default)]
+pub(super) struct Silences {
+    /// The field that the table's rows last had their times from.
+    pub field: Option<Arc<str>>,
+    /// Since when each partition has had no time from that field.
+    partitions: BTreeMap<Partition, Instant>,
+    /// The stored topics that this worker does not read, and since when nobody has moved them.
+    topics: BTreeMap<Arc<str>, (Topic, Instant)>,
 }
 
 impl Frontier {
@@ -87,7 +100,7 @@ impl Frontiers {
     pub(super) fn stored(table: &dyn TableState, connector: &str) -> Result<Option<Self>> {
         let key = Self::key(connector);
         table
-            .kept(&key)
+            .kept_by(connector, &key)
             .map(|text| parse_versioned(text, VERSION).map_err(|e| e.context(&key)))
             .transpose()
     }
@@ -107,13 +120,14 @@ impl Frontiers {
         options: &Options,
         rows: &EventTimes,
         source: &[&EventTimes],
+        silences: &mut Silences,
     ) -> Result<Self> {
         let withheld =
             commit.withheld.and_then(|entries| entries.kept.get(&Self::key(commit.connector)));
         let withheld: Option<Self> =
             withheld.map(|text| parse_versioned(text, VERSION)).transpose()?;
         let (mut now, all) = (self.clone(), || source.iter().copied().chain([rows]));
-        now.follow_topics(commit, rows);
+        now.follow_topics(commit, options, rows, silences);
         let ended = all().map(|times| times.snapshot_ended).chain([
             self.snapshot_ended,
             withheld.as_ref().and_then(|withheld| withheld.snapshot_ended),
@@ -121,7 +135,11 @@ impl Frontiers {
         ]);
         now.snapshot_ended = ended.max().flatten();
 
-        let field = rows.field().or_else(|| rows.expected_field());
+        silences.field = rows.field().or_else(|| rows.expected_field()).or(silences.field.take());
+        let own_fields = silences
+            .field
+            .as_deref()
+            .map_or(vec![KAFKA_TIMESTAMP, SOURCE_TIME], |field| vec![field]);
         for (partition, &position) in commit.positions {
             let Some(frontier) = now.frontier_mut(partition) else { continue };
             if let Some(newer) = withheld.as_ref().and_then(|withheld| withheld.frontier(partition))
@@ -130,13 +148,14 @@ impl Frontiers {
             }
             let statistic =
                 |field| all().filter_map(|t| t.statistic(partition, field, options.policy)).min();
-            let time = match rows.partitions().any(|own| own == partition) {
-                true => statistic(field.as_deref())
-                    .into_iter()
-                    .chain(rows.statistic(partition, None, options.policy))
-                    .min(),
-                false => statistic(field.as_deref()).or_else(|| statistic(None)),
-            };
+            let of_fields = own_fields.iter().filter_map(|&field| statistic(Some(field)));
+            let time = of_fields.chain(rows.statistic(partition, None, options.policy)).min();
+            let since = silences.partitions.entry(partition.clone()).or_insert_with(Instant::now);
+            if time.is_some() {
+                *since = Instant::now();
+            }
+            // Another field may run ahead of ours, so it serves only where ours has gone quiet.
+            let time = time.or_else(|| statistic(None).filter(|_| since.elapsed() >= options.idle));
             frontier.advance(position, end_of(commit, partition), time, options);
             let events = all().filter_map(|times| times.last_events.get(partition));
             if let Some(&(_, phase, time)) = events.max_by_key(|(offset, ..)| *offset) {
@@ -166,7 +185,13 @@ impl Frontiers {
     }
 
     /// Lists every partition that can feed the table, so that one which nobody has read holds it.
-    fn follow_topics(&mut self, commit: &Commit<'_>, rows: &EventTimes) {
+    fn follow_topics(
+        &mut self,
+        commit: &Commit<'_>,
+        options: &Options,
+        rows: &EventTimes,
+        silences: &mut Silences,
+    ) {
         let is_source = |name: &str| {
             !commit.goes_by_topic
                 || self.topics.contains_key(name)
@@ -179,7 +204,17 @@ impl Frontiers {
             .chain(commit.positions.keys().map(|own| (&own.topic, own.index as usize + 1, None)));
         let sizes: Vec<_> = sizes.filter(|(name, ..)| is_source(name)).collect();
         if commit.survey.is_some() {
-            self.topics.retain(|known, _| sizes.iter().any(|(name, ..)| *name == known));
+            // Another worker may have a newer config, so a topic goes only once nobody moves it.
+            self.topics.retain(|known, topic| {
+                let earlier = silences.topics.remove(known).filter(|(then, _)| then == topic);
+                sizes.iter().any(|(name, ..)| *name == known) || {
+                    let (_, since) = silences
+                        .topics
+                        .entry(known.clone())
+                        .or_insert(earlier.unwrap_or((topic.clone(), Instant::now())));
+                    since.elapsed() < options.idle
+                }
+            });
         }
         for (name, size, id) in sizes {
             let topic = self.topics.entry(name.clone()).or_default();

@@ -31,7 +31,7 @@ use url::Url;
 pub(crate) use self::clock::KAFKA_TIMESTAMP;
 pub(crate) use self::clock::parse_time;
 use self::clock::{floor, time_text};
-use self::frontiers::Frontiers;
+use self::frontiers::{Frontiers, Silences};
 use self::times::EventTimes;
 use self::verdict::Verdict;
 
@@ -85,6 +85,7 @@ struct Sighting {
     /// That of its time partitions, if they go by the event time.
     grain: Option<Grain>,
     watermark: Option<i64>,
+    finalized_through: Option<i64>,
 }
 
 #[derive(Default)]
@@ -93,7 +94,7 @@ struct Status {
     table: (String, String),
     /// With the watermark for which it was worked out.
     verdict: Option<(Option<i64>, Verdict)>,
-    field: Option<Arc<str>>,
+    silences: Silences,
     late_records: u64,
 }
 
@@ -107,10 +108,12 @@ impl Watermark {
         let (named, partition) = (self.known.options.field.as_deref(), table.time_partition());
         let is_by_event_time =
             |(column, _): &(&str, _)| named.is_none_or(|named| named.eq_ignore_ascii_case(column));
+        let time = |key| table.kept(key).filter(|text| *text != NEVER).and_then(parse_time);
         Sighting {
             field: named.or(partition.map(|(column, _)| column)).map(Into::into),
             grain: partition.filter(is_by_event_time).map(|(_, grain)| grain),
-            watermark: table.kept(WATERMARK).filter(|text| *text != NEVER).and_then(parse_time),
+            watermark: time(WATERMARK),
+            finalized_through: time(FINALIZED_THROUGH),
         }
     }
 
@@ -150,12 +153,13 @@ impl CommitProcessor for Watermark {
         if options.policy == Policy::None {
             return Ok(entries);
         }
-        let Sighting { grain, watermark: published, .. } = self.sight(table);
+        let Sighting { grain, watermark: published, finalized_through, .. } = self.sight(table);
         let stored = Frontiers::stored(table, commit.connector)?;
         let is_reset = stored.as_ref().is_some_and(|stored| stored.epoch != commit.epoch);
         let published = published.filter(|_| !is_reset);
         let stored = stored.filter(|_| !is_reset).unwrap_or_else(|| Frontiers::new(commit.epoch));
-        let mut own = stored.advanced(commit, options, rows, source)?;
+        let mut own =
+            stored.advanced(commit, options, rows, source, &mut self.status.lock().silences)?;
 
         let mut verdict = Verdict::default();
         verdict.add(commit.connector, Some(&own), Some(commit));
@@ -173,8 +177,7 @@ impl CommitProcessor for Watermark {
         entries.kept.insert(Frontiers::key(commit.connector), own.text());
         let finalized = watermark.zip(grain).map(|(time, grain)| floor(time, grain));
         // Coarser partitions may have come since, but the earlier ones stay complete.
-        let earlier =
-            table.kept(FINALIZED_THROUGH).and_then(parse_time).filter(|_| published.is_some());
+        let earlier = finalized_through.filter(|_| published.is_some());
         for (key, time) in [
             (WATERMARK, watermark),
             (VALID_THROUGH, watermark),
@@ -187,9 +190,7 @@ impl CommitProcessor for Watermark {
         let late = rows.late(published, grain, commit.rejected);
         entries.summary.extend(late.map(|late| (LATE_RECORDS.into(), json!(late).to_string())));
 
-        let mut status = self.status.lock();
-        status.field = rows.field().or(status.field.take());
-        status.verdict = (!commit.positions.is_empty()).then_some((watermark, verdict));
+        self.status.lock().verdict = (!commit.positions.is_empty()).then_some((watermark, verdict));
         Ok(entries)
     }
 
@@ -224,12 +225,12 @@ impl CommitProcessor for Watermark {
     }
 
     fn describe(&self, activity: Activity) -> Map<String, Value> {
-        let (status, Sighting { field, grain, watermark }) =
+        let (status, Sighting { field, watermark, finalized_through, .. }) =
             (self.status.lock(), self.known.table.lock().clone());
         let described = json!({
             "time": watermark.map(time_text),
-            "finalized_through": watermark.zip(grain).map(|(time, grain)| time_text(floor(time, grain))),
-            "event_time_field": field.or(status.field.clone()),
+            "finalized_through": finalized_through.map(time_text),
+            "event_time_field": field.or(status.silences.field.clone()),
             "late_records": status.late_records,
             "held_by": status.verdict.as_ref().and_then(|(_, verdict)| verdict.held_by(activity)),
         });

@@ -35,6 +35,10 @@ impl TableState for Memory {
         self.kept.get(key).map(String::as_str)
     }
 
+    fn kept_by(&self, _: &str, key: &str) -> Option<&str> {
+        self.kept(key)
+    }
+
     fn last_kept(&self, key: &str) -> Option<&str> {
         self.kept(key)
     }

@@ -13,7 +13,7 @@ use super::slot::Slot;
 use super::{Lane, Picks};
 use crate::commit::Hold;
 use crate::committer::Committer;
-use crate::config::{Keyed, OnTruncate};
+use crate::config::{Input, Keyed, OnTruncate};
 use crate::report::ChangeCounts;
 use crate::upsert::{Change, TableKey};
 
@@ -170,7 +170,10 @@ impl Haul {
             None => (layout.clone(), RecordBatch::new_empty(layout.arrow_schema().clone())),
         };
         if !deletes.is_empty() {
-            source.deletes = Some((deletes.clone(), changer.deletes(&deletes)?));
+            let taken = changer.deletes(&deletes)?;
+            // Such a tombstone only repeats a delete event, and has no event time.
+            let is_echo = deletes.is_tombstones() && keyed.input != Input::Rows;
+            source.deletes = (!is_echo).then_some((deletes, taken));
         }
         if keyed.on_truncate == OnTruncate::Apply && ops.contains(&Some(Op::Truncate)) {
             changer.truncates(&events::only(batch, ops, Op::Truncate)?)?;

@@ -1,18 +1,21 @@
 //! Plays the host: one task that drives the Iceberg sink through the plugin API.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use frazil_api::{
     Batch, Claim, Config, Context, DiskBudget, Error, Exchange, Maintenance, MemoryBudget,
-    MemoryState, Offsets, Parcel, Settings, Sink, SinkPlugin, SinkSession, SinkWriter,
+    MemoryState, Offsets, Parcel, Settings, Sink, SinkPlugin, SinkSession, SinkWriter, Survey,
+    SurveyedTopic, Surveyor, async_trait,
 };
 use frazil_iceberg::IcebergPlugin;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::Result;
+use crate::events::{SOURCE_PARTITIONS, TOPIC};
 
 /// What a worker's default cap of 1 GiB leaves for buffers.
 const MEMORY_BUDGET: usize = ((1 << 30) - (32 << 20)) / 3 * 2;
@@ -51,6 +54,7 @@ impl Connector {
             claim.partitions.insert(partition.clone());
             claim.topic_ids.insert(partition.topic.clone(), "q1Sh2kTzRCy8Vd0mXb7LwA".to_owned());
         }
+        claim.surveyor = Some(Arc::new(BusyTopic));
         let session = runtime.block_on(sink.claim(&claim))?;
         let (post, parcels) = mpsc::channel();
         let writer = session.writer(Exchange::new(0, 1, move |_, parcel| _ = post.send(parcel)));
@@ -90,5 +94,20 @@ impl Connector {
     pub(crate) fn health(&self) -> Value {
         let tables = self.runtime.block_on(self.sink.describe());
         tables.first().map(|table| table["health"].clone()).unwrap_or_default()
+    }
+}
+
+/// A topic whose partitions always have more records.
+struct BusyTopic;
+
+#[async_trait]
+impl Surveyor for BusyTopic {
+    async fn survey(&self, _: &BTreeSet<Arc<str>>) -> frazil_api::Result<Survey> {
+        let (mut survey, mut topic) =
+            (Survey::new(std::time::SystemTime::now()), SurveyedTopic::default());
+        (topic.is_subscribed, topic.ends) =
+            (true, vec![Some(i64::MAX); SOURCE_PARTITIONS as usize]);
+        survey.topics.insert(TOPIC.into(), topic);
+        Ok(survey)
     }
 }

@@ -17,7 +17,7 @@ pub(crate) const PARTITION_BY: &str = "day(ts), region";
 pub(crate) const REGIONS: i64 = 48;
 
 const ROWS_PER_REGION: i64 = 10;
-const SOURCE_PARTITIONS: i64 = 8;
+pub(crate) const SOURCE_PARTITIONS: i64 = 8;
 const KINDS: [&str; 5] = ["view", "click", "search", "cart", "purchase"];
 
 /// The events' ids count from 0, and are dealt out to the source partitions in turn.

@@ -1,8 +1,9 @@
-//! The benchmark of upkeep: the real sink, in this process, on an accelerated clock.
+//! The benchmarks of upkeep and of finalization: the real sink, in this process, on an accelerated clock.
 
 mod clock;
 mod connector;
 mod events;
+mod finalization;
 mod footprint;
 mod runs;
 mod simulation;
@@ -58,6 +59,11 @@ enum Run {
         #[arg(long, default_value_t = 100)]
         commits: usize,
     },
+    /// Each watermark policy on a stream with long-tailed delays, with a commit a minute.
+    Finalization {
+        #[arg(long, default_value_t = 12)]
+        hours: i64,
+    },
 }
 
 fn main() -> ExitCode {
@@ -83,5 +89,6 @@ fn run(options: Options) -> Result<Value> {
         Run::Week { commits, first_day } => runs::week(&folder, commits, first_day),
         Run::Day { commits } => runs::day(&folder, commits),
         Run::Retention { history, commits } => runs::retention(&folder, history, commits),
+        Run::Finalization { hours } => finalization::run(&folder, hours),
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct View {
     pub metadata_file: PathBuf,
     pub metadata_bytes: usize,
     pub snapshots: usize,
+    /// That of the current snapshot.
+    pub summary: HashMap<String, String>,
     list: ManifestList,
 }
 
@@ -69,6 +71,7 @@ impl Table {
             metadata_file: path(&location).to_owned(),
             metadata_bytes: bytes.len(),
             snapshots,
+            summary: head.summary().additional_properties.clone(),
             list: ManifestList::parse_with_version(&list, metadata.format_version())?,
         })
     }

@@ -25,7 +25,7 @@ enum Proof {
     None,
     Basic(String, String),
     Bearer(String),
-    OAuth(Box<OAuth>),
+    OAuth(OAuth),
 }
 
 /// Signs requests by AWS's Signature Version 4.
@@ -57,7 +57,7 @@ impl Auth {
                     let fields = fields.into_iter().filter_map(|(name, default)| {
                         Some((name, properties.get(name).or(default)?.into()))
                     });
-                    Proof::OAuth(Box::new(OAuth::new(OAuthOptions {
+                    Proof::OAuth(OAuth::new(OAuthOptions {
                         endpoint: properties
                             .parse("oauth2-server-uri", http::url)?
                             .unwrap_or(token_route.clone()),
@@ -66,7 +66,7 @@ impl Auth {
                         uses_basic_auth: false,
                         fields: fields.collect(),
                         tls: tls.clone(),
-                    })))
+                    }))
                 }
                 (None | Some("oauth2" | "sigv4"), None, Some(token)) => Proof::Bearer(token),
                 (Some("oauth2"), None, None) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use frazil_net::{Tls, http, root_cause};
-use iceberg::TableIdent;
+use iceberg::NamespaceIdent;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
@@ -30,7 +30,7 @@ const LONGEST_SILENT_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Connection {
     uri: Url,
     own: Properties,
-    headers: HeaderMap,
+    headers: Mutex<HeaderMap>,
     /// For connecting, and for a whole request.
     time_outs: [Duration; 2],
     tls: Tls,
@@ -60,6 +60,7 @@ struct ServerConfig {
 pub(super) struct Reply {
     pub status: StatusCode,
     body: Bytes,
+    is_to_write: bool,
     /// How messages name the catalog.
     from: String,
 }
@@ -98,7 +99,7 @@ impl Connection {
             endpoint: OnceCell::new(),
             quiet_until: Instant::now().into(),
             uri,
-            headers,
+            headers: headers.into(),
         })
     }
 
@@ -107,22 +108,24 @@ impl Connection {
         Ok(&self.endpoint().await?.properties)
     }
 
-    /// Asks the route of the namespaces, or one below the tables that a table is among. A request
-    /// with a body is a POST.
+    /// Asks the route of all namespaces, or one below a namespace. A request with a body is a POST.
     pub(super) async fn send(
         &self,
-        among: Option<&TableIdent>,
+        of: Option<&NamespaceIdent>,
         below: &[&str],
         body: Option<&Value>,
     ) -> Result<Reply> {
         let endpoint = self.endpoint().await?;
-        let namespace = among.map(|table| table.namespace.join(&endpoint.namespace_separator));
-        let tables = namespace.iter().flat_map(|namespace| [namespace.as_str(), "tables"]);
-        let url = join(
-            &endpoint.base,
-            ["namespaces"].into_iter().chain(tables).chain(below.iter().copied()),
-        );
-        self.exchange(&endpoint.client, url, body).await
+        let namespace = of.map(|levels| levels.join(&endpoint.namespace_separator));
+        let path =
+            ["namespaces"].into_iter().chain(namespace.as_deref()).chain(below.iter().copied());
+        let url = join(&endpoint.base, path);
+        let reply = self.exchange(&endpoint.client, url.clone(), body).await?;
+        // Polaris refuses a request for credentials that it cannot give.
+        if reply.complains_of("vending") && self.headers.lock().remove(DELEGATION).is_some() {
+            return self.exchange(&endpoint.client, url, body).await;
+        }
+        Ok(reply)
     }
 
     async fn endpoint(&self) -> Result<&Endpoint> {
@@ -172,7 +175,7 @@ impl Connection {
                 || client.get(url.clone()),
                 |body| client.post(url.clone()).json(body),
             );
-            let request = request.headers(self.headers.clone());
+            let request = request.headers(self.headers.lock().clone());
             let authorized = self.auth.authorize(request, &self.own).await;
             let (request, token) =
                 authorized.map_err(|why| self.trouble(&format!("cannot be asked: {why}")))?;
@@ -193,6 +196,7 @@ impl Connection {
             return Ok(Reply {
                 status,
                 body: response.bytes().await.map_err(silent)?,
+                is_to_write: body.is_some(),
                 from: self.name(),
             });
         }
@@ -219,7 +223,7 @@ impl Connection {
 
 impl Reply {
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let Self { status, body, from } = self;
+        let Self { status, body, from, is_to_write } = self;
         if status.is_success() {
             // If this was a commit, it has landed although we cannot read the answer.
             return serde_json::from_slice(body).map_err(|error| {
@@ -232,12 +236,22 @@ impl Reply {
         );
         Err(match status.as_u16() {
             409 => Error::conflict(message),
-            400 | 422 => Error::invalid(message),
+            // A catalog may answer so when it cannot get credentials for the table just now.
+            400 | 422 if *is_to_write && !self.complains_of("credentials") => {
+                Error::invalid(message)
+            }
             401 | 403 | TOKEN_EXPIRED => {
                 Error::unavailable(format!("{message}; check the credentials and their rights"))
             }
             _ => Error::unavailable(message),
         })
+    }
+
+    /// Whether it calls the request wrong, with this word.
+    pub(super) fn complains_of(&self, word: &str) -> bool {
+        let message =
+            self.error_field("message").filter(|_| matches!(self.status.as_u16(), 400 | 422));
+        message.is_some_and(|message| message.to_lowercase().contains(word))
     }
 
     /// A 404 from the catalog itself. One from a proxy on the way proves nothing.
@@ -246,8 +260,18 @@ impl Reply {
     }
 
     fn error_field(&self, field: &str) -> Option<String> {
-        let body: Value = serde_json::from_slice(&self.body).ok()?;
-        Some(body.get("error")?.get(field)?.as_str()?.chars().take(1000).collect())
+        let body: Value =
+            serde_json::from_slice(Some(&self.body).filter(|_| !self.status.is_success())?).ok()?;
+        // AWS's own errors have only a message, at the top.
+        Some(
+            body["error"]
+                .get(field)
+                .or(body.get(field).or(body.get("Message")).filter(|_| field == "message"))?
+                .as_str()?
+                .chars()
+                .take(1000)
+                .collect(),
+        )
     }
 }
 

@@ -24,6 +24,7 @@ use crate::{Error, Properties, Result, Storage, Table};
 pub(super) struct RestCatalog {
     connection: Arc<Connection>,
     storage: Storage,
+    base_location: Option<String>,
     /// They outlast the versions of their tables, so that open files get new credentials too.
     grants: Mutex<HashMap<TableIdent, Arc<Grant>>>,
 }
@@ -36,7 +37,9 @@ struct TableReply {
 impl RestCatalog {
     pub(super) fn new(properties: &Properties, storage: Storage) -> Checked<Self> {
         let connection = Connection::new(properties, storage.tls())?.into();
-        Ok(Self { connection, storage, grants: Mutex::default() })
+        let base_location =
+            properties.get("base-location").map(|base| base.trim_end_matches('/').to_owned());
+        Ok(Self { connection, storage, base_location, grants: Mutex::default() })
     }
 
     /// Creates each level of the namespace, as some catalogs require. We may lack the right to
@@ -60,8 +63,13 @@ impl RestCatalog {
             let (connection, name) = (self.connection.clone(), name.clone());
             let ask = move || {
                 let (connection, name) = (connection.clone(), name.clone());
-                async move { connection.send(Some(&name), &[&name.name], None).await?.parse() }
-                    .boxed()
+                async move {
+                    connection
+                        .send(Some(&name.namespace), &["tables", &name.name], None)
+                        .await?
+                        .parse()
+                }
+                .boxed()
             };
             Arc::new(Grant::new(general.clone(), Box::new(ask)))
         };
@@ -80,13 +88,14 @@ impl RestCatalog {
 #[async_trait]
 impl Catalog for RestCatalog {
     async fn load(&self, name: &TableIdent) -> Result<Option<Table>> {
-        let reply = self.connection.send(Some(name), &[&name.name], None).await?;
+        let reply =
+            self.connection.send(Some(&name.namespace), &["tables", &name.name], None).await?;
         if reply.is_missing() { Ok(None) } else { self.table(name, reply, true).await.map(Some) }
     }
 
     async fn create(&self, name: &TableIdent, table: &NewTable) -> Result<Table> {
         let spec = table.spec.clone().bind(table.schema.clone())?;
-        let body = json!({
+        let mut body = json!({
             "name": name.name,
             "schema": table.schema,
             "partition-spec": spec,
@@ -94,11 +103,28 @@ impl Catalog for RestCatalog {
             "properties": table.properties,
             "stage-create": false,
         });
-        let create = || self.connection.send(Some(name), &[], Some(&body));
-        let mut reply = create().await?;
+        if let Some(base) = &self.base_location {
+            body["location"] = format!("{base}/{}/{}", name.namespace.join("/"), name.name).into();
+        }
+        let send = async |body: &Value| {
+            self.connection.send(Some(&name.namespace), &["tables"], Some(body)).await
+        };
+        let mut reply = send(&body).await?;
         if reply.is_missing() {
             self.create_namespace(&name.namespace).await?;
-            reply = create().await?;
+            reply = send(&body).await?;
+        }
+        // Glue chooses no location.
+        if reply.complains_of("location") && self.base_location.is_none() {
+            let namespace: Value =
+                self.connection.send(Some(&name.namespace), &[], None).await?.parse()?;
+            let folder = ["location", "locationUri"]
+                .iter()
+                .find_map(|key| namespace["properties"][key].as_str());
+            let remedy = "the catalog wants a location; give the namespace one, or set iceberg.catalog.base-location";
+            let folder = folder.ok_or_else(|| Error::invalid(remedy))?.trim_end_matches('/');
+            body["location"] = format!("{folder}/{}", name.name).into();
+            reply = send(&body).await?;
         }
         self.table(name, reply, true).await
     }
@@ -110,7 +136,10 @@ impl Catalog for RestCatalog {
         updates: Vec<TableUpdate>,
     ) -> Result<Table> {
         let body = json!({"identifier": name, "requirements": requirements, "updates": updates});
-        let reply = self.connection.send(Some(name), &[&name.name], Some(&body)).await?;
+        let reply = self
+            .connection
+            .send(Some(&name.namespace), &["tables", &name.name], Some(&body))
+            .await?;
         if reply.is_missing() {
             return Err(Error::conflict("the table is gone"));
         }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
+use openssl::x509::X509;
+use openssl::x509::store::X509StoreBuilder;
 use postgres_openssl::MakeTlsConnector;
 use tokio::sync::Mutex;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
@@ -59,6 +61,10 @@ impl Postgres {
             "disable" => (SslMode::Disable, (false, false)),
             "allow" | "prefer" => (SslMode::Prefer, (false, false)),
             "require" => (SslMode::Require, (false, false)),
+            // Anyone can get a certificate from one of the system's CAs.
+            "verify-ca" if driver.get("sslrootcert").is_none() => {
+                return Err(Misconfigured::new("jdbc.sslrootcert", "must be set for verify-ca"));
+            }
             "verify-ca" => (SslMode::Require, (true, false)),
             "verify-full" => (SslMode::Require, (true, true)),
             _ => {
@@ -117,8 +123,12 @@ impl Postgres {
         });
         let unusable =
             |name| move |_| format!("the file that {name} names is missing, or is not PEM");
-        if let Some(path) = self.driver.get("sslrootcert").filter(|path| !path.contains('\0')) {
-            builder.set_ca_file(path).map_err(unusable("sslrootcert"))?;
+        if let Some(path) = self.driver.get("sslrootcert") {
+            let (mut tls, mut store) = (frazil_net::Tls::default(), X509StoreBuilder::new()?);
+            tls.set("truststore.location", path);
+            let trusted = X509::stack_from_pem(tls.trusted()?.unwrap_or_default().as_bytes())?;
+            trusted.into_iter().try_for_each(|certificate| store.add_cert(certificate))?;
+            builder.set_cert_store(store.build());
         }
         if let Some((chain, key)) = self
             .driver
