@@ -30,7 +30,10 @@ const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 /// Counts so many bytes for as long as its result is kept.
 pub type Charger = Arc<dyn Fn(usize) -> Box<dyn Send + Sync> + Send + Sync>;
 /// An upload's place among the bytes under way.
-pub(super) type Room = (OwnedSemaphorePermit, Option<Box<dyn Send + Sync>>);
+pub(super) struct Room {
+    _place: OwnedSemaphorePermit,
+    _charge: Option<Box<dyn Send + Sync>>,
+}
 
 /// What the worker lends to storage.
 #[derive(Clone, Default)]
@@ -129,7 +132,7 @@ impl Site {
         let charge = self.surroundings.charge.as_ref().map(|charge| charge(bytes));
         let bytes = bytes.clamp(LEAST_UPLOAD_BYTES, self.surroundings.upload_bytes) as u32;
         let room = futures::executor::block_on(self.uploads.clone().acquire_many_owned(bytes));
-        (room.expect("it is never closed"), charge)
+        Room { _place: room.expect("it is never closed"), _charge: charge }
     }
 
     /// Starts work that goes on whether or not its result is awaited.
