@@ -162,6 +162,21 @@ def test_keys_come_from_the_usual_chain(scenario, store_proxy, store, source):
     assert {header(sent, "X-Amz-Security-Token") for sent in store_proxy.seen()} == {keys.token}
 
 
+def test_the_credentials_file_is_read_again_once_its_keys_have_expired(
+    scenario, store_proxy, store
+):
+    old, new = (store.temporary_keys(f"s3://{BUCKET}/jdbc") for _ in range(2))
+    file = scenario.folder / "credentials"
+    file.write_text(old.profile("default"))
+    start_on_events(scenario, NO_KEYS, env={"AWS_SHARED_CREDENTIALS_FILE": str(file)})
+    scenario.await_each_once()
+
+    file.write_text(new.profile("default"))
+    store_proxy.deadlines[old.token] = 0
+
+    scenario.prove_recovery()
+
+
 @pytest.mark.parametrize(
     ("store_proxy", "config", "cause"),
     [
