@@ -7,6 +7,7 @@
 //! }
 //! ```
 
+mod allocator;
 mod args;
 mod client;
 mod container;
@@ -50,6 +51,7 @@ pub fn plugins() -> Plugins {
 /// Runs the command that the process's arguments name, with these plugins.
 pub fn run(plugins: Plugins) -> ExitCode {
     frazil_net::start_openssl();
+    std::thread::spawn(allocator::keep_returning_free_memory);
     match try_run(Args::parse().command, plugins) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {

@@ -10,7 +10,7 @@ use crate::args::RunArgs;
 use crate::files::Files;
 use crate::providers::Providers;
 use crate::server::{BOOTSTRAP_SERVERS, Door, Server};
-use crate::{Failure, container};
+use crate::{Failure, allocator, container};
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:8083";
 const DEFAULT_MEMORY: usize = 1 << 30;
@@ -32,6 +32,7 @@ pub(crate) async fn run(args: RunArgs, plugins: Plugins) -> Result<(), Failure> 
         disk: args.disk,
         defaults: connector_defaults(files.worker),
         resolver: Box::new(move |text| providers.fill(text)),
+        return_free_memory: allocator::return_free_memory,
         ..WorkerOptions::new(args.data_dir, memory)
     };
     options

@@ -20,12 +20,16 @@ pub(crate) struct MemoryWatch {
 }
 
 impl MemoryWatch {
-    pub(crate) fn start(cap: usize) -> Self {
+    pub(crate) fn start(cap: usize, return_free_memory: fn()) -> Self {
         // The other third is for table metadata, and what the allocator has yet to give back.
         let budget = MemoryBudget::new(cap.saturating_sub(PROGRAM_BYTES) / 3 * 2);
         let charged = budget.clone();
         let watch = tokio::spawn(async move {
-            while let Some(resident) = resident_bytes() {
+            while let Some(mut resident) = resident_bytes() {
+                if resident > cap / 4 * 3 {
+                    return_free_memory();
+                    resident = resident_bytes().unwrap_or(resident);
+                }
                 // It rises from nothing at four fifths of the cap to the whole budget at the cap.
                 let danger = resident.saturating_sub(cap / 5 * 4) as f64 / (cap / 5) as f64;
                 let _charge = charged.charge((danger.min(1.0) * charged.limit() as f64) as usize);

@@ -13,6 +13,8 @@ pub struct WorkerOptions {
     pub data_dir: PathBuf,
     /// The bytes that the whole process may take.
     pub memory: usize,
+    /// Has the allocator give free memory back. It is called when the process nears that cap.
+    pub return_free_memory: fn(),
     /// The folder of scratch files, if not `spill` in the data folder. One worker at a time may
     /// use it.
     pub spill_dir: Option<PathBuf>,
@@ -34,6 +36,7 @@ impl WorkerOptions {
         Self {
             data_dir,
             memory,
+            return_free_memory: || {},
             spill_dir: None,
             disk: None,
             defaults: Config::new(),

@@ -84,7 +84,7 @@ impl Worker {
         let worker = Self {
             orders: Store::open(options.data_dir.join("connectors.json"))?,
             states: Store::open(options.data_dir.join("state.json"))?,
-            memory: MemoryWatch::start(options.memory),
+            memory: MemoryWatch::start(options.memory, options.return_free_memory),
             disk,
             connectors: Mutex::default(),
             changing: tokio::sync::Mutex::default(),

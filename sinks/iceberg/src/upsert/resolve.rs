@@ -30,6 +30,7 @@ pub(super) fn resolve(view: &View, changes: &Changes) -> Result<Option<Resolutio
     let (index, list) = (Index::open(view)?, changes.sorted());
     let truncates = list.iter().filter(|change| change.kind == Kind::Truncate).copied().collect();
     let mut play = Play::new(view, changes, index, truncates)?;
+    play.entries.reserve_exact(list.len());
     play.truncate()?;
     let mut stored = Vec::new();
     for of_key in list.chunk_by(|a, b| a.key == b.key) {
