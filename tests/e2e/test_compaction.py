@@ -298,7 +298,7 @@ def test_a_sorted_rewrite_stays_within_its_memory(scenario):
 
     feed.run()
 
-    assert worker.memory_bytes("VmHWM") < 128 << 20
+    assert worker.peak_bytes() < 128 << 20
     (file,) = live_files(scenario.table())
     assert [row["id"] for row in rows_in(file, "id")] == list(range(5000))[::-1]
 

@@ -114,7 +114,7 @@ def test_a_large_table_is_indexed_in_little_memory_and_shows_its_progress(scenar
     assert f"of {count} rows" in str(status["connector"]["waiting_for"])
     feed.commit()
     connector.await_healthy()
-    assert connector.worker.memory_bytes("VmHWM") < 128 << 20
+    assert connector.worker.peak_bytes() < 128 << 20
     assert list(scratch.glob("cache/*.index"))
     stored = scenario.table().scan().to_arrow().sort_by("id")
     assert stored["id"].equals(rows["id"])

@@ -67,7 +67,7 @@ def test_an_endless_outage_holds_the_offsets_and_bounds_the_memory(scenario):
 
     connector.await_waiting_for("catalog")
     assert connector.worker.request("POST", f"{connector.path}/commit").status_code == 503
-    assert connector.worker.memory_bytes("VmHWM") < 256 * MEBIBYTE
+    assert connector.worker.peak_bytes() < 256 * MEBIBYTE
     assert scenario.floor() == {0: 10, 1: 10}
     scenario.await_each_once()
     scenario.kafka.delete_topic(scenario.topic)

@@ -97,7 +97,7 @@ def test_a_backlog_stays_under_a_small_memory_cap(scenario, store_proxy, partiti
     files = live_files(scenario.await_each_once())
     assert len(files) == partitions or disk == "1MiB"
     assert connector.tables()[scenario.table_name]["buffering"]["preemptions"] > 0
-    assert connector.worker.memory_bytes("VmHWM") < 128 * MEBIBYTE
+    assert connector.worker.peak_bytes() < 128 * MEBIBYTE
 
 
 @pytest.mark.parametrize(

@@ -127,4 +127,4 @@ def test_a_store_that_hangs_bounds_the_memory(scenario, store_proxy):
     hang.lift()
     scenario.wait_for("the end of the topic", at_the_end)
     commit_everything(scenario, connector)
-    assert connector.worker.memory_bytes("VmHWM") < 128 * MEBIBYTE
+    assert connector.worker.peak_bytes() < 128 * MEBIBYTE

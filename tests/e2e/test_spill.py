@@ -107,7 +107,7 @@ def test_a_tight_budget_makes_the_files_of_an_ample_one(scenario):
     assert counts.pop("fallbacks") == 0
     assert counts.keys() == {"spills", "spilled_bytes", "merges", "preemptions"}
     assert min(counts.values()) > 0, counts
-    assert connector.worker.memory_bytes("VmHWM") < CAP
+    assert connector.worker.peak_bytes() < CAP
     await_no_runs(scenario, scenario.data_dir / "spill")
 
 
@@ -136,7 +136,7 @@ def test_with_spilling_off_files_are_flushed_early(scenario):
     counts = buffering(scenario, connector)
     assert (counts["spills"], counts["spilled_bytes"]) == (0, 0)
     assert counts["preemptions"] > 0
-    assert connector.worker.memory_bytes("VmHWM") < CAP
+    assert connector.worker.peak_bytes() < CAP
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,7 @@ def test_an_unsorted_table_with_many_partitions_gets_one_file_for_each(scenario)
         assert paddings_in(file) == {PADDING}
         assert not file.sort_order_id
     assert buffering(scenario, connector)["spills"] > 0
-    assert connector.worker.memory_bytes("VmHWM") < CAP
+    assert connector.worker.peak_bytes() < CAP
 
 
 def test_tasks_that_cannot_fit_wait_and_name_the_remedy(scenario):
@@ -318,7 +318,7 @@ def test_a_wide_backlog_that_is_shuffled_over_many_days_stays_under_the_cap(scen
         return report.get("offsets") == {scenario.topic: {"0": SIZE.records}}
 
     scenario.wait_for("all to be committed", is_committed, SIZE.patience_seconds)
-    assert connector.worker.memory_bytes("VmHWM") < SIZE.mebibytes * MEBIBYTE
+    assert connector.worker.peak_bytes() < SIZE.mebibytes * MEBIBYTE
     table = scenario.await_each_once()
     for snapshot in history(table):
         files = added_files(table, snapshot)

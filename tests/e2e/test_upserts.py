@@ -173,7 +173,7 @@ def test_a_worker_commits_early_when_its_pending_keys_fill_their_memory(scenario
     scenario.wait_for("a commit that nobody asked for", scenario.ids)
     feed.commit()
     assert feed.rows() == [(step % keys, step) for step in range(count - keys, count)]
-    assert feed.connector.worker.memory_bytes("VmHWM") < 128 << 20
+    assert feed.connector.worker.peak_bytes() < 128 << 20
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,10 @@ class Process:
         (kibibytes,) = re.findall(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)
         return int(kibibytes) * 1024
 
+    def peak_bytes(self) -> int:
+        """Its peak resident size, with its code counted as no more than an optimised binary's."""
+        return self.memory_bytes("VmHWM") - max(self.memory_bytes("RssFile") - (32 << 20), 0)
+
 
 def installed(part: str) -> Path:
     """The folder in which `setup.sh` put a part."""

@@ -5,7 +5,7 @@
 FRAZIL_TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export FRAZIL_CACHE=${FRAZIL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/frazil}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$FRAZIL_CACHE/target}
-export PYTHONPATH=$FRAZIL_TESTS:$FRAZIL_CACHE/clients${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH=$FRAZIL_TESTS${PYTHONPATH:+:$PYTHONPATH}
 export PATH=$FRAZIL_CACHE/venv/bin:$PATH
 export no_proxy=127.0.0.1${no_proxy:+,$no_proxy}
 
@@ -16,7 +16,6 @@ export AWS_EC2_METADATA_DISABLED=true AWS_SHARED_CREDENTIALS_FILE=/dev/null AWS_
 # Python with the pinned clients, readers and linters. It comes first on PATH.
 install_python() {
     when_changed venv make_venv "$FRAZIL_TESTS/requirements.txt"
-    when_changed clients fetch_packages "$FRAZIL_TESTS/stack/clients.txt"
 }
 
 # What the tests and the benchmark both start or import.
@@ -57,11 +56,6 @@ when_changed() {
 make_venv() {
     python3 -m venv "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$2"
-}
-
-fetch_packages() {
-    pip install --quiet --disable-pip-version-check --no-compile --no-deps --target "$1" \
-        --requirement "$2"
 }
 
 fetch_programs() {

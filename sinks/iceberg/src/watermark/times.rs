@@ -165,13 +165,19 @@ impl EventTimes {
             if options.policy == Policy::Min { &mut self.digest } else { &mut span.digest };
         let digest = digest.get_or_insert_with(|| new_digest(DIGEST_K));
         self.null += times.null_count() as u64;
-        for time in times.iter().flatten().map(printable) {
-            if time > latest {
-                self.future += 1;
-                continue;
-            }
-            (span.count, span.min, span.max) =
-                (span.count + 1, span.min.min(time), span.max.max(time));
+        let mut sorted = Vec::with_capacity(times.len());
+        match times.null_count() {
+            0 => sorted.extend(times.values().iter().copied().map(printable)),
+            _ => sorted.extend(times.iter().flatten().map(printable)),
+        }
+        // The digest has to sort them too, and is several times slower at it.
+        sorted.sort_unstable();
+        let (usable, future) = sorted.split_at(sorted.partition_point(|&time| time <= latest));
+        self.future += future.len() as u64;
+        let Some((&min, &max)) = usable.first().zip(usable.last()) else { return };
+        (span.count, span.min, span.max) =
+            (span.count + usable.len() as u64, span.min.min(min), span.max.max(max));
+        for &time in usable {
             digest.update(time as f64);
             self.stragglers.add(time, table);
         }
