@@ -124,6 +124,8 @@ class Feed:
         self._connector = other.connector.worker.create(self.scenario.name, config)
 
     def stop(self) -> None:
+        # A worker that has only just started would die of the signal.
+        self.connector.worker.request("GET", "/health")
         assert self.connector.worker.terminate() == 0
 
     def restart(self, **options: Any) -> None:

@@ -132,6 +132,7 @@ def test_a_write_must_be_json_and_not_come_from_another_site(scenario):
     for origin in ["https://elsewhere.invalid", "null", "http://127.0.0.1:1"]:
         assert status("PUT", "/pause", Origin=origin) == 403, origin
         assert status("DELETE", "", Origin=origin) == 403, origin
+    assert status("DELETE", "", Origin="http://rebound.invalid", Host="rebound.invalid") == 403
     assert len(connector.await_healthy()["tasks"]) == 1
 
     assert status("PUT", "/config", body, Content_Type="Application/JSON; charset=UTF-8") == 200

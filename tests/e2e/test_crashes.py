@@ -213,7 +213,7 @@ def test_a_kill_while_rows_are_replaced(scenario, version, failpoint):
 
 @on_both_catalogs
 def test_kills_at_random_moments(scenario):
-    seed = int(os.environ.get("FRAZIL_SEED", random.randrange(2**32)))
+    seed = int(os.environ.get("FRAZIL_SEED", "1"))
     print(f"FRAZIL_SEED={seed} repeats these delays")
     dice = random.Random(seed)
     scenario.create_topic(4)

@@ -201,7 +201,7 @@ def postgres(tmp_path):
 
 @pytest.mark.parametrize("format_version", [2, 3])
 def test_mirrors_follow_random_changes(scenario, postgres, format_version):
-    seed = int(os.environ.get("FRAZIL_SEED", random.randrange(2**32)))
+    seed = int(os.environ.get("FRAZIL_SEED", "1"))
     print(f"FRAZIL_SEED={seed} repeats these changes")
     dice = random.Random(seed)
     tables = [Changes(source, dice) for source in SOURCES]

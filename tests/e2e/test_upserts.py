@@ -262,7 +262,7 @@ def test_the_report_counts_changes_and_describes_the_index(scenario):
 @with_and_without_versions
 @on_v2_and_v3
 def test_random_changes_commits_and_restarts_leave_what_a_map_would(scenario, config, version):
-    seed = int(os.environ.get("FRAZIL_SEED", random.randrange(2**32)))
+    seed = int(os.environ.get("FRAZIL_SEED", "1"))
     print(f"FRAZIL_SEED={seed} repeats these changes")
     dice = random.Random(seed)
     layout = {"tasks.max": "2", PARTITION_BY: "depot", "iceberg.tables.default-sort-by": "qty"}

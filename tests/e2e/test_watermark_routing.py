@@ -1,5 +1,7 @@
 """A routed table advances with its source, whether or not it gets rows."""
 
+import pytest
+
 from watermarks import EVENT_TIME, FINALIZED, Timed, assert_sound, iso, millis, parsed
 
 
@@ -39,8 +41,10 @@ def test_rows_for_other_tables_count_in_the_frontier_but_not_in_the_statistics(s
     assert_sound(feed.table("b"))
 
 
-def test_times_from_another_field_count_only_where_there_are_no_others(scenario):
+@pytest.mark.parametrize(("idle_ms", "expected"), [(300_000, "07:00"), (0, "11:00")])
+def test_times_from_another_field_count_only_once_its_own_are_quiet(scenario, idle_ms, expected):
     by_broker = {f"iceberg.table.{scenario.namespace}.sent.event-time-field": "kafka-timestamp"}
+    by_broker["iceberg.tables.default-watermark-idle-ms"] = str(idle_ms)
     feed = Timed(scenario, {**scenario.by_kind(), **by_broker})
 
     feed.feed(*feed.clicks("10:00", kind="sent"), timestamp=millis("07:00"))
@@ -48,7 +52,7 @@ def test_times_from_another_field_count_only_where_there_are_no_others(scenario)
     assert (feed.watermark("sent"), feed.watermark("at")) == (iso("07:00"), iso("09:00"))
 
     feed.add("11:00", kind="at")
-    assert feed.watermark("sent") == iso("11:00")
+    assert feed.watermark("sent") == iso(expected)
 
 
 def test_a_table_for_each_topic_goes_by_its_own_topic_alone(scenario):

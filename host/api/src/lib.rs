@@ -35,7 +35,7 @@ mod source;
 pub use async_trait::async_trait;
 pub use batch::Batch;
 pub use commit::{
-    Accumulator, Accumulators, Activity, AnyProcessor, Commit, CommitProcessor, Entries, Grain,
+    Accumulator, Accumulators, AnyProcessor, Commit, CommitProcessor, Entries, Grain, Outlook,
     PerTable, Position, Processors, Rows, TableState,
 };
 pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};

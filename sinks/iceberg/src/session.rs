@@ -26,7 +26,8 @@ const MAX_NAMED: usize = 3;
 
 pub(crate) struct Session {
     tables: Arc<Tables>,
-    surveyor: Option<Arc<dyn Surveyor>>,
+    /// The lookout has only a weak hold on it.
+    _surveyor: Option<Arc<dyn Surveyor>>,
     /// Where an operator last ordered partitions to start.
     ordered_starts: Offsets,
     ledger: tokio::sync::Mutex<Ledger>,
@@ -46,11 +47,11 @@ impl Session {
     ) -> Self {
         let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
         let tables = Arc::new(tables);
-        tables.shared.lookout.note_life();
+        tables.shared.lookout.follow(surveyor.as_ref());
         tables.shared.upkeep.follow(&tables);
         Self {
             tables,
-            surveyor,
+            _surveyor: surveyor,
             ordered_starts,
             ledger: ledger.into(),
             has_retired,
@@ -155,7 +156,8 @@ impl SinkSession for Session {
         }
         idle.iter().for_each(|committer| committer.target.mark_stale());
 
-        let survey = self.tables.shared.lookout.survey(read.end, self.surveyor.as_deref()).await;
+        self.tables.shared.lookout.note(read.end);
+        let survey = self.tables.shared.lookout.survey().await;
         let commits =
             due.iter().map(|committer| committer.commit(hold, read.clone(), survey.as_ref()));
         let outcomes = side_by_side(commits.collect()).await;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Accumulator, Activity, Commit, CommitProcessor, Entries, Rows, TableState};
+use super::{Accumulator, Commit, CommitProcessor, Entries, Outlook, Rows, TableState};
 use crate::Result;
 
 /// A [`CommitProcessor`] of any type.
@@ -61,8 +61,8 @@ impl Processors {
     }
 
     /// All their [fields](CommitProcessor::describe).
-    pub fn describe(&self, activity: Activity) -> Map<String, Value> {
-        self.0.iter().flat_map(|processor| processor.0.describe(activity)).collect()
+    pub fn describe(&self, outlook: Outlook<'_>) -> Map<String, Value> {
+        self.0.iter().flat_map(|processor| processor.0.describe(outlook)).collect()
     }
 }
 
@@ -110,7 +110,7 @@ trait ErasedProcessor: Send + Sync {
     ) -> Result<Entries>;
     fn observe(&self, table: &dyn TableState);
     fn committed(&self, snapshot_id: i64, summary: &BTreeMap<String, String>);
-    fn describe(&self, activity: Activity) -> Map<String, Value>;
+    fn describe(&self, outlook: Outlook<'_>) -> Map<String, Value>;
 }
 
 impl<P: CommitProcessor> ErasedProcessor for P {
@@ -138,7 +138,7 @@ impl<P: CommitProcessor> ErasedProcessor for P {
         CommitProcessor::committed(self, snapshot_id, summary);
     }
 
-    fn describe(&self, activity: Activity) -> Map<String, Value> {
-        CommitProcessor::describe(self, activity)
+    fn describe(&self, outlook: Outlook<'_>) -> Map<String, Value> {
+        CommitProcessor::describe(self, outlook)
     }
 }

@@ -87,16 +87,14 @@ pub trait TableState {
     fn time_partition(&self) -> Option<(&str, Grain)>;
 }
 
-/// What a connector is doing on this worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How things stand when the operator asks about a table.
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub enum Activity {
-    /// It has partitions, and its rounds come in time.
-    Committing,
-    /// It has partitions, but a round is overdue or the source does not answer.
-    Stalled,
-    /// It is paused, has failed or has no partitions.
-    Stopped,
+pub struct Outlook<'a> {
+    /// Whether the connector is reading on this worker, and so neither paused nor without partitions.
+    pub is_reading: bool,
+    /// What the source has just said, unless it did not answer or was not asked.
+    pub survey: Option<&'a Survey>,
 }
 
 /// The length of a time partition.

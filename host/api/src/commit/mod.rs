@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use self::erased::{Accumulators, AnyProcessor, Processors};
-pub use self::facts::{Activity, Commit, Grain, Position, TableState};
+pub use self::facts::{Commit, Grain, Outlook, Position, TableState};
 pub use self::rows::Rows;
 use crate::Result;
 
@@ -112,8 +112,8 @@ pub trait CommitProcessor: Send + Sync + 'static {
     }
 
     /// Fields for the operator's description of the table.
-    fn describe(&self, activity: Activity) -> serde_json::Map<String, serde_json::Value> {
-        let _ = activity;
+    fn describe(&self, outlook: Outlook<'_>) -> serde_json::Map<String, serde_json::Value> {
+        let _ = outlook;
         serde_json::Map::new()
     }
 }

@@ -136,10 +136,9 @@ async fn send_parts(object: Object, parts: UnboundedReceiver<Part>) -> Result<()
         Err(error) => Err(error),
     };
     if outcome.is_err() {
-        let _ = object.site().spawn({
-            let object = object.clone();
-            async move { object.abort_upload(&id).await }
-        });
+        // The failure is told at once, even if the store hangs.
+        let same = object.clone();
+        drop(object.site().spawn(async move { same.abort_upload(&id).await }));
     }
     outcome
 }

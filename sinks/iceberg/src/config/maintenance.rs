@@ -12,7 +12,7 @@ pub(super) const ENABLED: Key = Key::new(
     "iceberg.maintenance.enabled",
     Kind::Boolean,
     "Compacts files, merges manifests and expires snapshots. Unless set, it is on for the tables \
-     that Frazil created, and for no others.",
+     that Frazil created outside the buckets of S3 Tables, and for no others.",
 );
 pub(super) const INTERVAL: Key =
     Key::new("iceberg.maintenance.interval-ms", Kind::Number, "The time between runs.")

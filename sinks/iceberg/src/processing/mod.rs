@@ -4,12 +4,12 @@
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use frazil_api::{
-    Accumulators, Activity, Commit, Entries, Offsets, Partition, Position, Processors, Result,
-    Survey, Surveyor,
+    Accumulators, Commit, Entries, Offsets, Partition, Position, Processors, Result, Survey,
+    Surveyor,
 };
 use frazil_iceberg_table::Table;
 use parking_lot::Mutex;
@@ -23,8 +23,6 @@ use crate::watermark::Watermark;
 
 /// A table that has missed more rounds than this gets them as one.
 const MAX_ROUNDS: usize = 128;
-/// How long a round may take, beyond two commit intervals, before it counts as overdue.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) fn processors(shared: &Shared, config: &TableConfig) -> Processors {
     let Some(options) = config.watermark.clone() else { return Processors::default() };
@@ -38,41 +36,30 @@ pub(crate) struct Lookout {
     /// For each partition, how far it has been read, and since when.
     positions: Mutex<BTreeMap<Partition, (i64, Instant)>>,
     watched_topics: Mutex<BTreeSet<Arc<str>>>,
-    /// When a session last began, or the source last answered.
-    heard_at: Mutex<Option<Instant>>,
+    /// It outlasts a session for as long as the connector keeps its place, as through a pause.
+    surveyor: Mutex<Option<Weak<dyn Surveyor>>>,
 }
 
 impl Lookout {
-    /// Notes how far a round has read, and asks the source how much more there is.
-    pub(crate) async fn survey(
-        &self,
-        ends: &Offsets,
-        surveyor: Option<&dyn Surveyor>,
-    ) -> Option<Survey> {
+    pub(crate) fn follow(&self, surveyor: Option<&Arc<dyn Surveyor>>) {
+        *self.surveyor.lock() = surveyor.map(Arc::downgrade);
+    }
+
+    /// Notes how far a round has read.
+    pub(crate) fn note(&self, ends: &Offsets) {
+        let mut positions = self.positions.lock();
         for (partition, &end) in ends {
-            let mut positions = self.positions.lock();
             if positions.get(partition).is_none_or(|(before, _)| *before != end) {
                 positions.insert(partition.clone(), (end, Instant::now()));
             }
         }
-        let others = self.watched_topics.lock().clone();
-        let survey = surveyor?.survey(&others).await;
-        let survey =
-            survey.inspect_err(|error| tracing::warn!("watermarks cannot advance: {error}"));
-        survey.ok().inspect(|_| self.note_life())
     }
 
-    pub(crate) fn note_life(&self) {
-        *self.heard_at.lock() = Some(Instant::now());
-    }
-
-    pub(crate) fn activity(shared: &Shared) -> Activity {
-        let patience = 2 * shared.pacing.stretched(shared.config.commit_interval) + PATIENCE;
-        match *shared.lookout.heard_at.lock() {
-            _ if !shared.upkeep.has_session() => Activity::Stopped,
-            Some(at) if at.elapsed() < patience => Activity::Committing,
-            _ => Activity::Stalled,
-        }
+    pub(crate) async fn survey(&self) -> Option<Survey> {
+        let (surveyor, others) =
+            (self.surveyor.lock().as_ref()?.upgrade()?, self.watched_topics.lock().clone());
+        let survey = surveyor.survey(&others).await;
+        survey.inspect_err(|error| tracing::warn!("watermarks cannot advance: {error}")).ok()
     }
 
     fn positions(&self, ends: &Offsets) -> BTreeMap<Partition, Position> {

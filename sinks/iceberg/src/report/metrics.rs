@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use frazil_api::MetricKind::{Counter, Gauge, Maximum};
-use frazil_api::{Activity, Metric, Sample};
+use frazil_api::{Metric, Outlook, Sample};
 use frazil_iceberg_table::Table;
 use frazil_iceberg_table::data::WrittenFile;
 
@@ -66,7 +66,7 @@ pub(crate) fn metrics(shared: &Shared) -> Vec<Sample> {
 
 fn of_table(report: &Report) -> impl Iterator<Item = Sample> {
     let Report { totals, buffering, .. } = report;
-    let described = report.processors.clone().unwrap_or_default().describe(Activity::Committing);
+    let described = report.processors.clone().unwrap_or_default().describe(Outlook::default());
     let watermark = described.get("watermark").cloned().unwrap_or_default();
     let counters = [
         ("frazil_commits", "Commits of rounds.", totals.commits),

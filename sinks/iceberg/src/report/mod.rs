@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use frazil_api::{Error, Processors, Result};
+use frazil_api::{Error, Outlook, Processors, Result};
 use frazil_iceberg_table::data::{BufferCounts, WrittenFile};
 use frazil_iceberg_table::upkeep::Health;
 use frazil_iceberg_table::{Inventory, Table};
@@ -21,12 +21,14 @@ use self::metrics::Totals;
 pub(crate) use self::metrics::metrics;
 use crate::checkpoint::{Marks, Place};
 use crate::config::TableConfig;
-use crate::processing::{Branch, Lookout};
+use crate::processing::Branch;
 use crate::upkeep::Run;
 use crate::{Shared, side_by_side};
 
 /// How long the route waits for tables that have changed since it last looked at them.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long it then waits for the source to say where its partitions end.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// By table name and branch. They outlive sessions, and so a failure or a pause.
 #[derive(Default)]
@@ -143,7 +145,7 @@ pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
     })
     .await;
 
-    described(shared, |_| true)
+    described(shared, |_| true).await
 }
 
 pub(crate) async fn look_at(shared: &Arc<Shared>, name: &str) -> Result<Vec<Value>> {
@@ -152,17 +154,19 @@ pub(crate) async fn look_at(shared: &Arc<Shared>, name: &str) -> Result<Vec<Valu
             target.load().await.map_err(|error| target.blame(error))?;
         }
     }
-    Ok(described(shared, |report| report.name == name))
+    Ok(described(shared, |report| report.name == name).await)
 }
 
-fn described(shared: &Shared, is_wanted: impl Fn(&&Report) -> bool) -> Vec<Value> {
+async fn described(shared: &Shared, is_wanted: impl Fn(&&Report) -> bool) -> Vec<Value> {
+    let survey = tokio::time::timeout(SURVEY_TIMEOUT, shared.lookout.survey()).await.ok().flatten();
+    let mut outlook = Outlook::default();
+    (outlook.is_reading, outlook.survey) = (shared.upkeep.has_session(), survey.as_ref());
     let commit_interval_ms =
         shared.pacing.stretched(shared.config.commit_interval).as_millis() as u64;
     let reports: Vec<Report> =
         shared.reports.all.lock().values().filter(is_wanted).cloned().collect();
-    let activity = Lookout::activity(shared);
     let each = reports.into_iter().map(|mut report| {
-        let mut fields = report.processors.take().unwrap_or_default().describe(activity);
+        let mut fields = report.processors.take().unwrap_or_default().describe(outlook);
         if let Value::Object(own) = json!(Report { commit_interval_ms, ..report }) {
             fields.extend(own);
         }

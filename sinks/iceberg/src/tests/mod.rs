@@ -2,6 +2,7 @@
 //! from outside.
 
 mod model;
+mod processors;
 mod protocol;
 mod routes;
 

@@ -201,7 +201,7 @@ fn play(seed: u64) {
         ("iceberg.tables.on-truncate", "apply"),
         ("iceberg.tables.default-id-columns", "id"),
         ("iceberg.tables.default-partition-by", "depot"),
-        ("iceberg.tables.default-sort-by", if seed % 3 == 0 { "body" } else { "" }),
+        ("iceberg.tables.default-sort-by", if seed.is_multiple_of(3) { "body" } else { "" }),
         ("iceberg.tables.default-version-column", if has_versions { "version" } else { "" }),
         ("iceberg.tables.auto-create-props.format-version", if seed % 4 < 2 { "2" } else { "3" }),
     ];

@@ -123,7 +123,7 @@ pub(crate) async fn on_request(shared: &Arc<Shared>, request: &Maintenance) -> O
             Ok(None) => Run::skipped(&target, "it does not exist yet"),
             Ok(Some(table)) if request.target.is_none() && !is_ours(shared, &table) => Run::skipped(
                 &target,
-                "Frazil did not create it; name it as table, or set iceberg.maintenance.enabled=true",
+                "Frazil did not create it, or AWS keeps it up; name it as table, or set iceberg.maintenance.enabled=true",
             ),
             _ if request.is_dry_run => run(&target, Occasion::DryRun).await,
             _ => run(&target, Occasion::Request).await,

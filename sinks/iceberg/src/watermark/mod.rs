@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{Activity, Commit, CommitProcessor, Entries, Grain, Result, TableState};
+use frazil_api::{Commit, CommitProcessor, Entries, Grain, Outlook, Result, TableState};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use url::Url;
@@ -187,6 +187,12 @@ impl CommitProcessor for Watermark {
             entries.kept.extend(text.map(|text| (key.to_owned(), text)));
         }
         entries.summary.extend(rows.summary().map(|text| (EVENT_TIME.into(), text)));
+        if let Some(field) = rows.field().filter(|_| rows.has_only_nulls()) {
+            tracing::warn!(
+                table = table.name(),
+                "no row of this commit has a time in {field}; if that lasts, check event-time-field"
+            );
+        }
         let late = rows.late(published, grain, commit.rejected);
         entries.summary.extend(late.map(|late| (LATE_RECORDS.into(), json!(late).to_string())));
 
@@ -224,7 +230,7 @@ impl CommitProcessor for Watermark {
         alarm.raise(self.known.options.webhook.clone());
     }
 
-    fn describe(&self, activity: Activity) -> Map<String, Value> {
+    fn describe(&self, outlook: Outlook<'_>) -> Map<String, Value> {
         let (status, Sighting { field, watermark, finalized_through, .. }) =
             (self.status.lock(), self.known.table.lock().clone());
         let described = json!({
@@ -232,7 +238,7 @@ impl CommitProcessor for Watermark {
             "finalized_through": finalized_through.map(time_text),
             "event_time_field": field.or(status.silences.field.clone()),
             "late_records": status.late_records,
-            "held_by": status.verdict.as_ref().and_then(|(_, verdict)| verdict.held_by(activity)),
+            "held_by": status.verdict.as_ref().and_then(|(_, verdict)| verdict.held_by(&self.connector, outlook)),
         });
         let is_on = self.known.options.policy != Policy::None;
         [("watermark".to_owned(), if is_on { described } else { Value::Null })]

@@ -224,10 +224,8 @@ fn an_idle_mark_counts_only_while_the_source_confirms_it() {
 
     workers[0].times.push(START);
     assert_eq!(step(&mut workers, 1), Some(120));
-    assert_eq!(
-        workers[1].processor.describe(Activity::Committing)["watermark"]["held_by"]["partition"],
-        0
-    );
+    let described = workers[1].processor.describe(Outlook::default());
+    assert_eq!(described["watermark"]["held_by"]["partition"], 0);
 }
 
 #[test]

@@ -89,6 +89,10 @@ impl EventTimes {
         self.known.table.lock().field.clone()
     }
 
+    pub(super) fn has_only_nulls(&self) -> bool {
+        self.null > 0 && self.fields.values().flat_map(BTreeMap::values).all(|span| span.count == 0)
+    }
+
     pub(super) fn partitions(&self) -> impl Iterator<Item = &Partition> {
         self.fields.values().flat_map(BTreeMap::keys)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use frazil_api::{Activity, Commit, Partition};
+use frazil_api::{Commit, Outlook, Partition};
 use serde::{Serialize, Serializer};
 
 use super::Options;
@@ -14,8 +14,8 @@ use super::frontiers::{Frontier, Frontiers};
 pub(super) struct Verdict {
     /// Missing if all partitions are idle.
     holder: Option<Holder>,
-    /// The idle one that would hold it if it were to wake.
-    sleeper: Option<Holder>,
+    /// The idle ones, each with the offset at which it ends.
+    sleepers: Vec<(Holder, Option<i64>)>,
     /// The greatest frontier of an idle one.
     greatest: Option<i64>,
 }
@@ -52,7 +52,7 @@ impl Verdict {
         commit: Option<&Commit<'_>>,
     ) {
         let Some(frontiers) = frontiers.filter(|frontiers| !frontiers.topics.is_empty()) else {
-            return hold(&mut self.holder, connector, None, None, Reason::Elsewhere);
+            return self.hold(Holder::new(connector, None, None, Reason::Elsewhere));
         };
         let (survey, unread) = (commit.and_then(|commit| commit.survey), Frontier::default());
         let own = commit.filter(|commit| commit.connector == connector);
@@ -75,13 +75,13 @@ impl Verdict {
                     }
                     _ if is_idle => {
                         self.greatest = self.greatest.max(frontier.time());
-                        hold(
-                            &mut self.sleeper,
+                        let sleeper = Holder::new(
                             connector,
                             Some(partition),
                             frontier.time(),
-                            Reason::Elsewhere,
+                            Reason::Lagging,
                         );
+                        self.sleepers.push((sleeper, frontier.idle_at));
                         continue;
                     }
                     (_, None) if own.is_some() => (frontier.time(), Reason::Unreachable),
@@ -94,7 +94,7 @@ impl Verdict {
                     _ if frontier.time().is_none() => (None, Reason::NoEventTime),
                     _ => (frontier.time(), Reason::Active),
                 };
-                hold(&mut self.holder, connector, Some(partition), time, reason);
+                self.hold(Holder::new(connector, Some(partition), time, reason));
             }
         }
     }
@@ -111,31 +111,46 @@ impl Verdict {
         }
     }
 
-    /// Who holds the watermark. Unless rounds go on, nobody confirms that a partition is idle.
-    pub(super) fn held_by(&self, activity: Activity) -> Option<Holder> {
-        let reason = match activity {
-            Activity::Committing => return self.holder.clone(),
-            Activity::Stalled => Reason::Unreachable,
-            _ => Reason::Elsewhere,
+    /// Who holds the watermark now, when idle partitions may have woken since the last round.
+    pub(super) fn held_by(&self, own: &str, outlook: Outlook<'_>) -> Option<Holder> {
+        let end = |holder: &Holder| {
+            let topic = outlook.survey?.topics.get(holder.topic.as_ref()?)?;
+            *topic.ends.get(holder.partition? as usize)?
         };
-        let holder = self.holder.clone().or(self.sleeper.clone())?;
-        Some(if holder.reason == Reason::Snapshot { holder } else { Holder { reason, ..holder } })
+        let woken = self.sleepers.iter().filter(|(sleeper, idle_at)| end(sleeper) != *idle_at);
+        let all = self.holder.iter().chain(woken.map(|(sleeper, _)| sleeper));
+        let holder = all.min_by_key(|holder| holder.rank())?.clone();
+        let reason = match holder.reason {
+            Reason::Snapshot => Reason::Snapshot,
+            _ if holder.connector != own || !outlook.is_reading => Reason::Elsewhere,
+            _ if outlook.survey.is_none() => Reason::Unreachable,
+            reason => reason,
+        };
+        Some(Holder { reason, ..holder })
+    }
+
+    fn hold(&mut self, holder: Holder) {
+        if self.holder.as_ref().is_none_or(|held| holder.rank() < held.rank()) {
+            self.holder = Some(holder);
+        }
     }
 }
 
-/// Puts a partition into the `slot` if it is further behind than the one there.
-fn hold(
-    slot: &mut Option<Holder>,
-    connector: &str,
-    partition: Option<Partition>,
-    frontier: Option<i64>,
-    reason: Reason,
-) {
-    if slot.as_ref().is_none_or(|held| (frontier, reason) < (held.frontier, held.reason)) {
+impl Holder {
+    fn new(
+        connector: &str,
+        partition: Option<Partition>,
+        frontier: Option<i64>,
+        reason: Reason,
+    ) -> Self {
         let (topic, partition) =
             partition.map(|partition| (partition.topic, partition.index)).unzip();
-        *slot =
-            Some(Holder { connector: connector.to_owned(), topic, partition, frontier, reason });
+        Self { connector: connector.to_owned(), topic, partition, frontier, reason }
+    }
+
+    /// The lowest is the one to name.
+    fn rank(&self) -> (Option<i64>, Reason) {
+        (self.frontier, self.reason)
     }
 }
 
