@@ -24,7 +24,7 @@ _MEASURED_COMMITS = 100
 
 _SHARED_MEMORY = Path("/dev/shm")
 # Old metadata files take the most: all of a day's without upkeep, and 200 long ones with it.
-_ROOM_BYTES = 11 << 30
+_ROOM_BYTES = 13 << 30
 
 
 def default_scratch(commits: int) -> Path:

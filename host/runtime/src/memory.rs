@@ -26,7 +26,8 @@ impl MemoryWatch {
         let charged = budget.clone();
         let watch = tokio::spawn(async move {
             while let Some(mut resident) = resident_bytes() {
-                if resident > cap / 4 * 3 {
+                // Any sooner, and a busy worker would pay for getting the same pages back.
+                if resident > cap / 10 * 9 {
                     return_free_memory();
                     resident = resident_bytes().unwrap_or(resident);
                 }
