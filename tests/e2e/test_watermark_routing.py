@@ -1,7 +1,6 @@
 """A routed table advances with its source, whether or not it gets rows."""
 
 import pytest
-
 from watermarks import EVENT_TIME, FINALIZED, Timed, assert_sound, iso, millis, parsed
 
 
