@@ -51,7 +51,8 @@ def pytest_runtest_makereport(item):
     scenario = getattr(item, "funcargs", {}).get("scenario")
     if report.failed and scenario:
         for worker in (worker for worker in scenario.workers if worker.log_path.exists()):
-            report.sections.append((str(worker.log_path), worker.log_tail(30)))
+            title = f"{worker.log_path}, exit code {worker.exit_code}"
+            report.sections.append((title, worker.log_tail(30)))
     return report
 
 

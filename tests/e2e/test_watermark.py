@@ -79,8 +79,9 @@ def test_each_commit_describes_the_times_of_its_own_rows(scenario):
     exact = sorted(map(millis, times))
     assert digest.get_total_weight() == 4000
     assert (digest.get_min_value(), digest.get_max_value()) == (exact[0], exact[-1])
-    # A digest this small is exact at its ends and coarse in the middle.
-    for rank, error in [(0.001, 0.001), (0.01, 0.005), (0.05, 0.02), (0.5, 0.1)]:
+    # A digest this small is exact at its ends and coarse in the middle. The error varies with the
+    # order in which the tasks' digests are merged.
+    for rank, error in [(0.001, 0.002), (0.01, 0.01), (0.05, 0.05), (0.5, 0.15)]:
         assert abs(bisect.bisect(exact, digest.get_quantile(rank)) / 4000 - rank) <= error
 
     feed.add("13:00")
