@@ -1,0 +1,64 @@
+"""Apache Kafka Connect with the Apache Iceberg sink: what Frazil's behaviour is compared with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from stack.kafka import as_properties
+from stack.process import QUICK_JVM, Process, java
+from stack.worker import Worker
+
+APACHE_SINK = "org.apache.iceberg.connect.IcebergSinkConnector"
+JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+
+# What the Apache sink needs, besides a catalog's own keys, to write to a local warehouse.
+LOCAL_FILES = {"iceberg.catalog.io-impl": "LocalFileIO"}
+
+_LOG4J_PROPERTIES = """\
+appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=[%d] %p %X{connector.context}%m (%c)%n
+rootLogger.level=INFO
+rootLogger.appenderRef.out.ref=out
+"""
+
+
+class Connect(Worker):
+    """A standalone worker on a free port. It forgets its connectors when it ends.
+
+    Its converters read JSON without schemas. The sink's control topic must exist beforehand.
+    """
+
+    def __init__(
+        self, folder: Path, bootstrap_servers: str, settings: Mapping[str, str] | None = None
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        properties, logging = folder / "worker.properties", folder / "log4j2.properties"
+        usual = {
+            "bootstrap.servers": bootstrap_servers,
+            "listeners": "http://127.0.0.1:0",
+            "key.converter": JSON_CONVERTER,
+            "key.converter.schemas.enable": "false",
+            "value.converter": JSON_CONVERTER,
+            "value.converter.schemas.enable": "false",
+            "offset.storage.file.filename": str(folder / "source-offsets"),
+            # An idle task of the sink looks at its control topic only this often.
+            "offset.flush.interval.ms": "200",
+            "plugin.discovery": "service_load",
+        }
+        properties.write_text(as_properties(usual | dict(settings or {})))
+        logging.write_text(_LOG4J_PROPERTIES)
+        options = [*QUICK_JVM, f"-Dlog4j2.configurationFile={logging}"]
+        command = java("connect", "org.apache.kafka.connect.cli.ConnectStandalone", options)
+        # Only the client half of `Worker` applies.
+        self.request_options = {}
+        Process.__init__(self, [*command, properties], folder / "connect.log")
+
+    def await_url(self) -> str:
+        self.await_log("Kafka Connect started")
+        return self.await_log(r"REST server listening at (http://127\.0\.0\.1:\d+)\D")[1]
+
+    def await_ready(self) -> Self:
+        self.call("GET", "/health")
+        return self
