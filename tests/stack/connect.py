@@ -1,11 +1,13 @@
 """Apache Kafka Connect with the Apache Iceberg sink: what Frazil's behaviour is compared with."""
 
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 from stack.kafka import as_properties
 from stack.process import QUICK_JVM, Process, java
+from stack.waiting import wait_for
 from stack.worker import Worker
 
 APACHE_SINK = "org.apache.iceberg.connect.IcebergSinkConnector"
@@ -25,13 +27,18 @@ rootLogger.appenderRef.out.ref=out
 
 
 class Connect(Worker):
-    """A standalone worker on a free port. It forgets its connectors when it ends.
+    """A worker on a free port: standalone, or distributed in a cluster of its own.
 
     Its converters read JSON without schemas. The sink's control topic must exist beforehand.
     """
 
     def __init__(
-        self, folder: Path, bootstrap_servers: str, settings: Mapping[str, str] | None = None
+        self,
+        folder: Path,
+        bootstrap_servers: str,
+        settings: Mapping[str, str] | None = None,
+        *,
+        distributed: bool = False,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         properties, logging = folder / "worker.properties", folder / "log4j2.properties"
@@ -42,15 +49,16 @@ class Connect(Worker):
             "key.converter.schemas.enable": "false",
             "value.converter": JSON_CONVERTER,
             "value.converter.schemas.enable": "false",
-            "offset.storage.file.filename": str(folder / "source-offsets"),
             # An idle task of the sink looks at its control topic only this often.
             "offset.flush.interval.ms": "200",
             "plugin.discovery": "service_load",
         }
+        usual |= _new_cluster() if distributed else {"offset.storage.file.filename": "offsets"}
         properties.write_text(as_properties(usual | dict(settings or {})))
         logging.write_text(_LOG4J_PROPERTIES)
         options = [*QUICK_JVM, f"-Dlog4j2.configurationFile={logging}"]
-        command = java("connect", "org.apache.kafka.connect.cli.ConnectStandalone", options)
+        mode = "ConnectDistributed" if distributed else "ConnectStandalone"
+        command = java("connect", f"org.apache.kafka.connect.cli.{mode}", options)
         # Only the client half of `Worker` applies.
         self.request_options = {}
         Process.__init__(self, [*command, properties], folder / "connect.log")
@@ -60,5 +68,18 @@ class Connect(Worker):
         return self.await_log(r"REST server listening at (http://127\.0\.0\.1:\d+)\D")[1]
 
     def await_ready(self) -> Self:
-        self.call("GET", "/health")
+        wait_for("Connect to be healthy", lambda: self.request("GET", "/health").ok)
         return self
+
+
+def _new_cluster() -> dict[str, str]:
+    name = f"cluster-{uuid.uuid4().hex[:10]}"
+    settings = {
+        "group.id": name,
+        "offset.storage.partitions": "1",
+        "status.storage.partitions": "1",
+    }
+    for store in ("config", "offset", "status"):
+        settings[f"{store}.storage.topic"] = f"{name}-{store}"
+        settings[f"{store}.storage.replication.factor"] = "1"
+    return settings
