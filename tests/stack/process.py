@@ -113,8 +113,19 @@ class Process:
         self._child.wait()
 
     def suspend(self) -> None:
-        self._child.send_signal(signal.SIGSTOP)
-        self.await_suspended()
+        """Freezes it between two SQLite transactions, since a frozen lock would stop everybody."""
+
+        def frozen_without_a_lock() -> bool:
+            self._child.send_signal(signal.SIGSTOP)
+            self.await_suspended()
+            # SQLite locks the bytes at 1 GiB.
+            locks = Path("/proc/locks").read_text()
+            is_locking = re.search(rf" {self.pid} \S+ 10737418\d\d ", locks)
+            if is_locking:
+                self.wake()
+            return not is_locking
+
+        wait_for(f"process {self.pid} to hold no lock", frozen_without_a_lock)
 
     def wake(self) -> None:
         self._child.send_signal(signal.SIGCONT)
