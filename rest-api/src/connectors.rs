@@ -1,33 +1,16 @@
 //! The routes under `/connectors`.
 
 use axum::Json;
-use axum::body::Bytes;
-use axum::extract::rejection::{BytesRejection, QueryRejection};
-use axum::extract::{FromRequestParts, Path, Query, State};
-use axum::http::request::Parts;
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use frazil_api::{Config, Maintenance};
-use serde_json::{Map, Value};
+use frazil_runtime::TargetState;
+use serde_json::{Map, json};
 
 use crate::error::ApiError;
 use crate::wire::{self, NewConnector};
-use crate::{Api, Shared};
-
-type Reply<T = Json<Value>> = Result<T, ApiError>;
-type Body = Result<Bytes, BytesRejection>;
-type Parameters = Result<Query<Vec<(String, String)>>, QueryRejection>;
-
-/// The connector's name in the path.
-pub(crate) struct Name(String);
-
-impl<S: Send + Sync> FromRequestParts<S> for Name {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
-        Ok(Self(Path::from_request_parts(parts, state).await?.0))
-    }
-}
+use crate::{Api, Body, InPath, Parameters, Reply, Shared, parameter};
 
 pub(crate) async fn list(State(api): Shared, parameters: Parameters) -> Reply {
     let parameters = parameters?;
@@ -49,26 +32,26 @@ pub(crate) async fn list(State(api): Shared, parameters: Parameters) -> Reply {
 
 pub(crate) async fn create(State(api): Shared, body: Body) -> Reply<Response> {
     let new = NewConnector::from_json(&body?).map_err(ApiError::bad_request)?;
-    api.worker.create(&new.name, new.config, new.paused).await?;
+    api.worker.create(&new.name, new.config, new.state).await?;
     created(&api, &new.name)
 }
 
-pub(crate) async fn info(State(api): Shared, Name(name): Name) -> Reply {
+pub(crate) async fn info(State(api): Shared, InPath(name): InPath) -> Reply {
     Ok(Json(wire::info(&name, &api.worker.info(&name)?)))
 }
 
-pub(crate) async fn delete(State(api): Shared, Name(name): Name) -> Reply<StatusCode> {
+pub(crate) async fn delete(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
     api.worker.delete(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(crate) async fn config(State(api): Shared, Name(name): Name) -> Reply<Json<Config>> {
+pub(crate) async fn config(State(api): Shared, InPath(name): InPath) -> Reply<Json<Config>> {
     Ok(Json(api.worker.info(&name)?.config))
 }
 
 pub(crate) async fn put_config(
     State(api): Shared,
-    Name(name): Name,
+    InPath(name): InPath,
     body: Body,
 ) -> Reply<Response> {
     let config = wire::config_from_json(&body?).map_err(ApiError::bad_request)?;
@@ -76,56 +59,100 @@ pub(crate) async fn put_config(
     if api.worker.put(&name, config).await? {
         return created(&api, &name);
     }
-    Ok(info(State(api), Name(name)).await.into_response())
+    Ok(info(State(api), InPath(name)).await.into_response())
 }
 
-pub(crate) async fn status(State(api): Shared, Name(name): Name) -> Reply {
+pub(crate) async fn patch_config(State(api): Shared, InPath(name): InPath, body: Body) -> Reply {
+    let changes = wire::changes_from_json(&body?).map_err(ApiError::bad_request)?;
+    let set = changes.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
+    wire::check_name(&name, &set.collect()).map_err(ApiError::bad_request)?;
+    api.worker.patch(&name, changes).await?;
+    info(State(api), InPath(name)).await
+}
+
+pub(crate) async fn status(State(api): Shared, InPath(name): InPath) -> Reply {
     Ok(Json(wire::status(&name, &api.worker.info(&name)?.status, &api.worker_id)))
 }
 
-pub(crate) async fn pause(State(api): Shared, Name(name): Name) -> Reply<StatusCode> {
-    api.worker.set_paused(&name, true).await?;
+pub(crate) async fn pause(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
+    api.worker.set_state(&name, TargetState::Paused).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
-pub(crate) async fn resume(State(api): Shared, Name(name): Name) -> Reply<StatusCode> {
-    api.worker.set_paused(&name, false).await?;
+pub(crate) async fn resume(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
+    api.worker.set_state(&name, TargetState::Running).await?;
     Ok(StatusCode::ACCEPTED)
+}
+
+pub(crate) async fn stop(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
+    api.worker.set_state(&name, TargetState::Stopped).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// A connector's tasks commit together, so they always restart with it.
 pub(crate) async fn restart(
     State(api): Shared,
-    Name(name): Name,
+    InPath(name): InPath,
     parameters: Parameters,
 ) -> Reply<Response> {
     let parameters = parameters?;
     let only_failed = has(&parameters, "onlyFailed", "true");
-    let has_failed =
-        matches!(api.worker.info(&name)?.status.state, frazil_runtime::State::Failed(_));
-    if has_failed || !only_failed {
+    // As in Connect, the reply is made from the status before the restart, with its trace.
+    let before = api.worker.info(&name)?.status;
+    let is_restarted = !only_failed || matches!(before.state, frazil_runtime::State::Failed(_));
+    if is_restarted {
         api.worker.restart(&name).await?;
     }
-    if only_failed || has(&parameters, "includeTasks", "true") {
-        return Ok((StatusCode::ACCEPTED, status(State(api), Name(name)).await?).into_response());
+    if !only_failed && !has(&parameters, "includeTasks", "true") {
+        return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    Ok(StatusCode::NO_CONTENT.into_response())
+    let mut status = wire::status(&name, &before, &api.worker_id);
+    if is_restarted {
+        wire::mark_restarting(&mut status);
+    }
+    Ok((StatusCode::ACCEPTED, Json(status)).into_response())
 }
 
-pub(crate) async fn commit(State(api): Shared, Name(name): Name) -> Reply {
-    Ok(Json(wire::offsets(&api.worker.commit(&name).await?)))
+pub(crate) async fn topics(State(api): Shared, InPath(name): InPath) -> Reply {
+    allow(api.shows_topics, "topic.tracking.enable")?;
+    Ok(Json(json!({&name: {"topics": api.worker.active_topics(&name)}})))
 }
 
-pub(crate) async fn tables(State(api): Shared, Name(name): Name, parameters: Parameters) -> Reply {
-    let tables = match parameters?.iter().find(|(key, _)| key == "table") {
-        Some((_, table)) => api.worker.look_at(&name, table).await?,
+pub(crate) async fn reset_topics(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
+    allow(api.shows_topics, "topic.tracking.enable")?;
+    allow(api.resets_topics, "topic.tracking.allow.reset")?;
+    api.worker.reset_active_topics(&name);
+    Ok(StatusCode::ACCEPTED)
+}
+
+fn allow(is_allowed: bool, setting: &str) -> Reply<()> {
+    let refusal =
+        || ApiError::new(StatusCode::FORBIDDEN, format!("The worker's {setting} is false"));
+    is_allowed.then_some(()).ok_or_else(refusal)
+}
+
+pub(crate) async fn commit(State(api): Shared, InPath(name): InPath) -> Reply {
+    Ok(Json(crate::offsets::to_json(&api.worker.commit(&name).await?)))
+}
+
+pub(crate) async fn tables(
+    State(api): Shared,
+    InPath(name): InPath,
+    parameters: Parameters,
+) -> Reply {
+    let tables = match parameter(&parameters?, "table") {
+        Some(table) => api.worker.look_at(&name, table).await?,
         None => api.worker.describe_targets(&name).await?,
     };
     Ok(Json(wire::tables(&name, tables)))
 }
 
 /// A mistyped parameter is refused, since it might have been meant to make this a dry run.
-pub(crate) async fn upkeep(State(api): Shared, Name(name): Name, parameters: Parameters) -> Reply {
+pub(crate) async fn upkeep(
+    State(api): Shared,
+    InPath(name): InPath,
+    parameters: Parameters,
+) -> Reply {
     let mut request = Maintenance::default();
     for (key, value) in parameters?.0 {
         match (key.as_str(), value.to_lowercase().parse()) {

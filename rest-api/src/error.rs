@@ -19,6 +19,10 @@ impl ApiError {
         Self(code, format!("HTTP {code}"))
     }
 
+    pub(crate) fn not_found(message: impl ToString) -> Self {
+        Self(StatusCode::NOT_FOUND, message.to_string())
+    }
+
     pub(crate) fn bad_request(message: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, message.to_string())
     }
@@ -37,7 +41,7 @@ impl From<WorkerError> for ApiError {
         let code = match error {
             WorkerError::NotFound(_) => StatusCode::NOT_FOUND,
             WorkerError::Conflict(_) => StatusCode::CONFLICT,
-            WorkerError::Invalid(_) => StatusCode::BAD_REQUEST,
+            WorkerError::Invalid(_) | WorkerError::Refused(_) => StatusCode::BAD_REQUEST,
             WorkerError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(code, error.to_string())

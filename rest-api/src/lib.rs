@@ -5,24 +5,34 @@
 mod connectors;
 mod error;
 mod guard;
+mod loggers;
 mod metrics;
+mod offsets;
 mod openapi;
 mod pages;
+mod plugins;
 mod routes;
 mod serve;
+mod tasks;
 mod wire;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::Router;
-use axum::extract::{Request, State};
+use axum::body::Bytes;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::{FromRequestParts, Path, Query, Request, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
 use frazil_runtime::Worker;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::error::ApiError;
 pub use crate::guard::Credentials;
+pub use crate::loggers::{Level, Logger, Loggers};
 pub use crate::serve::{Certificate, serve};
 pub use crate::wire::{NewConnector, config_from_json};
 
@@ -36,9 +46,33 @@ pub struct Api {
     pub cluster_id: Arc<OnceLock<String>>,
     /// What a client must present.
     pub credentials: Credentials,
+    /// The levels of the worker's log.
+    pub loggers: Arc<dyn Loggers>,
+    /// Whether clients may see a connector's active topics.
+    pub shows_topics: bool,
+    /// Whether they may reset them.
+    pub resets_topics: bool,
 }
 
 type Shared = State<Arc<Api>>;
+type Reply<T = Json<Value>> = Result<T, ApiError>;
+type Body = Result<Bytes, BytesRejection>;
+type Parameters = Result<Query<Vec<(String, String)>>, QueryRejection>;
+
+/// What stands for the placeholders in a route's path.
+struct InPath<T = String>(T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for InPath<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
+        Ok(Self(Path::from_request_parts(parts, state).await?.0))
+    }
+}
+
+fn parameter<'a>(parameters: &'a [(String, String)], key: &str) -> Option<&'a str> {
+    parameters.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+}
 
 fn router(api: Api) -> Router {
     let (api, mut router) = (Arc::new(api), pages::router());
@@ -54,7 +88,16 @@ fn router(api: Api) -> Router {
         .method_not_allowed_fallback(async || ApiError::plain(StatusCode::METHOD_NOT_ALLOWED))
         .layer(middleware::from_fn(run_to_the_end))
         .layer(middleware::from_fn_with_state(api.clone(), guard::admit))
+        .layer(middleware::from_fn(log_request))
         .with_state(api)
+}
+
+/// The query and the body stay out of the log, since they may hold secrets.
+async fn log_request(request: Request, next: Next) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let response = next.run(request).await;
+    tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "answered");
+    response
 }
 
 /// Keeps a client that hangs up from leaving a change half made.

@@ -26,13 +26,14 @@ pub(crate) async fn serve() -> Json<Value> {
 }
 
 fn operation(route: &Route) -> Value {
-    let names = route.path.contains("{name}").then_some(&"name").into_iter().chain(route.query);
+    let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let names = names.chain(route.query.iter().copied());
     let parameters: Vec<Value> =
         names.map(|name| json!({"$ref": format!("#/components/parameters/{name}")})).collect();
     let mut operation = json!({"summary": route.summary, "parameters": parameters});
     operation["responses"]["default"] =
         json!({"description": "An error", "content": content("Error")});
-    for &(status, schema) in route.replies {
+    for &(status, schema) in &route.replies {
         let reply = &mut operation["responses"][status.to_string()];
         reply["description"] =
             axum::http::StatusCode::from_u16(status).unwrap_or_default().canonical_reason().into();

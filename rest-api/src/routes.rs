@@ -9,7 +9,7 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use serde_json::{Value, json};
 
-use crate::{Api, Shared, connectors, metrics, openapi};
+use crate::{Api, Shared, connectors, loggers, metrics, offsets, openapi, plugins, tasks};
 
 pub(crate) struct Route {
     pub method: Method,
@@ -20,146 +20,164 @@ pub(crate) struct Route {
     pub query: &'static [&'static str],
     pub body: Option<&'static str>,
     /// Each status that is not an error's, with the name of its schema if it has a body.
-    pub replies: &'static [(u16, Option<&'static str>)],
+    pub replies: Vec<(u16, Option<&'static str>)>,
 }
 
+/// Starts a route that has yet to be told its replies.
 fn route<T: 'static>(
     method: Method,
     path: &'static str,
     handler: impl Handler<T, Arc<Api>>,
     summary: &'static str,
-    replies: &'static [(u16, Option<&'static str>)],
 ) -> Route {
     let filter = MethodFilter::try_from(method.clone()).expect("it is a usual method");
-    Route { method, path, summary, handler: on(filter, handler), query: &[], body: None, replies }
+    Route {
+        method,
+        path,
+        summary,
+        handler: on(filter, handler),
+        query: &[],
+        body: None,
+        replies: vec![],
+    }
 }
 
-pub(crate) fn all() -> Vec<Route> {
-    let [get, put, post, delete] = [Method::GET, Method::PUT, Method::POST, Method::DELETE]
-        .map(|method| move || method.clone());
-    let health_replies = &[(200, Some("Health")), (500, Some("Health"))];
+impl Route {
+    fn query(self, query: &'static [&'static str]) -> Self {
+        Self { query, ..self }
+    }
+
+    fn takes(self, schema: &'static str) -> Self {
+        Self { body: Some(schema), ..self }
+    }
+
+    fn gives(mut self, status: u16, schema: &'static str) -> Self {
+        self.replies.push((status, Some(schema)));
+        self
+    }
+
+    fn ends(mut self, status: u16) -> Self {
+        self.replies.push((status, None));
+        self
+    }
+}
+
+const GET: Method = Method::GET;
+const PUT: Method = Method::PUT;
+const POST: Method = Method::POST;
+const PATCH: Method = Method::PATCH;
+const DELETE: Method = Method::DELETE;
+
+pub(crate) fn all() -> impl Iterator<Item = Route> {
+    [of_worker(), of_connectors(), of_their_work()].into_iter().flatten()
+}
+
+fn of_worker() -> Vec<Route> {
     vec![
-        route(get(), "/", root, "The worker's version", &[(200, Some("Worker"))]),
-        route(get(), "/health", health, "The worker's health", health_replies),
-        route(get(), "/health/live", live, "Whether the process answers", &[(200, Some("Health"))]),
-        route(get(), "/health/ready", health, "Whether it takes requests", health_replies),
+        route(GET, "/", root, "The worker's version").gives(200, "Worker"),
+        route(GET, "/health", health, "The worker's health")
+            .gives(200, "Health")
+            .gives(500, "Health"),
+        route(GET, "/health/live", live, "Whether the process answers").gives(200, "Health"),
+        route(GET, "/health/ready", health, "Whether it takes requests")
+            .gives(200, "Health")
+            .gives(500, "Health"),
+        route(GET, "/metrics", metrics::serve, "Metrics, as OpenMetrics text")
+            .gives(200, openapi::TEXT),
+        route(GET, "/openapi.json", openapi::serve, "This document").gives(200, "Object"),
+        route(GET, "/connector-plugins", plugins::list, "The plugins")
+            .query(&["connectorsOnly"])
+            .gives(200, "Plugins"),
+        route(GET, "/connector-plugins/{plugin}/config", plugins::config, "A plugin's keys")
+            .query(&["version"])
+            .gives(200, "Definitions"),
         route(
-            get(),
-            "/metrics",
-            metrics::serve,
-            "Metrics, as OpenMetrics text",
-            &[(200, Some(openapi::TEXT))],
-        ),
-        route(get(), "/openapi.json", openapi::serve, "This document", &[(200, Some("Object"))]),
-        Route {
-            query: &["expand"],
-            ..route(
-                get(),
-                "/connectors",
-                connectors::list,
-                "All connectors",
-                &[(200, Some("Connectors"))],
-            )
-        },
-        Route {
-            body: Some("NewConnector"),
-            ..route(
-                post(),
-                "/connectors",
-                connectors::create,
-                "Creates a connector",
-                &[(201, Some("Connector"))],
-            )
-        },
-        route(
-            get(),
-            "/connectors/{name}",
-            connectors::info,
-            "A connector",
-            &[(200, Some("Connector"))],
-        ),
-        route(
-            delete(),
-            "/connectors/{name}",
-            connectors::delete,
-            "Deletes it; its offsets stay",
-            &[(204, None)],
-        ),
-        route(
-            get(),
-            "/connectors/{name}/config",
-            connectors::config,
-            "Its config, with masks for secrets",
-            &[(200, Some("Config"))],
-        ),
-        Route {
-            body: Some("NewConfig"),
-            ..route(
-                put(),
-                "/connectors/{name}/config",
-                connectors::put_config,
-                "Creates it, or replaces its config",
-                &[(200, Some("Connector")), (201, Some("Connector"))],
-            )
-        },
-        route(
-            get(),
-            "/connectors/{name}/status",
-            connectors::status,
-            "Its state, and what it waits for",
-            &[(200, Some("Status"))],
-        ),
-        route(
-            put(),
-            "/connectors/{name}/pause",
-            connectors::pause,
-            "Commits and pauses it",
-            &[(202, None)],
-        ),
-        route(put(), "/connectors/{name}/resume", connectors::resume, "Resumes it", &[(202, None)]),
-        Route {
-            query: &["includeTasks", "onlyFailed"],
-            ..route(
-                post(),
-                "/connectors/{name}/restart",
-                connectors::restart,
-                "Restarts it",
-                &[(202, Some("Status")), (204, None)],
-            )
-        },
-        route(
-            post(),
-            "/connectors/{name}/commit",
-            connectors::commit,
-            "Commits what it has read",
-            &[(200, Some("Offsets"))],
-        ),
-        Route {
-            query: &["table"],
-            ..route(
-                get(),
-                "/connectors/{name}/tables",
-                connectors::tables,
-                "Its tables",
-                &[(200, Some("Tables"))],
-            )
-        },
-        Route {
-            query: &["table", "dry_run"],
-            ..route(
-                post(),
-                "/connectors/{name}/upkeep",
-                connectors::upkeep,
-                "Keeps its tables up now",
-                &[(200, Some("Tables"))],
-            )
-        },
+            PUT,
+            "/connector-plugins/{plugin}/config/validate",
+            plugins::validate,
+            "Checks a config",
+        )
+        .takes("NewConfig")
+        .gives(200, "Validation"),
+        route(GET, "/admin/loggers", loggers::list, "The log's levels").gives(200, "Loggers"),
+        route(GET, "/admin/loggers/{logger}", loggers::get, "One logger's level")
+            .gives(200, "Logger"),
+        route(PUT, "/admin/loggers/{logger}", loggers::set, "Sets it")
+            .query(&["scope"])
+            .takes("Logger")
+            .gives(200, "Names")
+            .ends(204),
     ]
 }
 
+fn of_connectors() -> Vec<Route> {
+    use connectors::*;
+    vec![
+        route(GET, "/connectors", list, "All connectors")
+            .query(&["expand"])
+            .gives(200, "Connectors"),
+        route(POST, "/connectors", create, "Creates a connector")
+            .takes("NewConnector")
+            .gives(201, "Connector"),
+        route(GET, "/connectors/{name}", info, "A connector").gives(200, "Connector"),
+        route(DELETE, "/connectors/{name}", delete, "Deletes it; its offsets stay").ends(204),
+        route(GET, "/connectors/{name}/config", config, "Its config, with masks for secrets")
+            .gives(200, "Config"),
+        route(PUT, "/connectors/{name}/config", put_config, "Creates it, or replaces its config")
+            .takes("NewConfig")
+            .gives(200, "Connector")
+            .gives(201, "Connector"),
+        route(PATCH, "/connectors/{name}/config", patch_config, "Sets or removes some keys")
+            .takes("NewConfig")
+            .gives(200, "Connector"),
+        route(GET, "/connectors/{name}/status", status, "Its state, and what it waits for")
+            .gives(200, "Status"),
+        route(PUT, "/connectors/{name}/pause", pause, "Commits and pauses it").ends(202),
+        route(PUT, "/connectors/{name}/stop", stop, "Commits and stops it").ends(204),
+        route(PUT, "/connectors/{name}/resume", resume, "Resumes it").ends(202),
+        route(POST, "/connectors/{name}/restart", restart, "Restarts it")
+            .query(&["includeTasks", "onlyFailed"])
+            .gives(202, "Status")
+            .ends(204),
+        route(GET, "/connectors/{name}/tasks", tasks::list, "Its tasks").gives(200, "Tasks"),
+        route(GET, "/connectors/{name}/tasks/{task}/status", tasks::status, "A task's state")
+            .gives(200, "State"),
+        route(POST, "/connectors/{name}/tasks/{task}/restart", tasks::restart, "Restarts all")
+            .ends(204),
+    ]
+}
+
+fn of_their_work() -> Vec<Route> {
+    use connectors::*;
+    vec![
+        route(GET, "/connectors/{name}/topics", topics, "The topics that it has read")
+            .gives(200, "Topics"),
+        route(PUT, "/connectors/{name}/topics/reset", reset_topics, "Forgets them").ends(202),
+        route(GET, "/connectors/{name}/offsets", offsets::get, "Its committed offsets")
+            .gives(200, "Offsets"),
+        route(PATCH, "/connectors/{name}/offsets", offsets::alter, "Moves them")
+            .query(&["existing_rows"])
+            .takes("NewOffsets")
+            .gives(200, "Message"),
+        route(DELETE, "/connectors/{name}/offsets", offsets::reset, "Resets them")
+            .query(&["existing_rows"])
+            .gives(200, "Message"),
+        route(POST, "/connectors/{name}/commit", commit, "Commits what it has read")
+            .gives(200, "Offsets"),
+        route(GET, "/connectors/{name}/tables", tables, "Its tables")
+            .query(&["table"])
+            .gives(200, "Tables"),
+        route(POST, "/connectors/{name}/upkeep", upkeep, "Keeps its tables up now")
+            .query(&["table", "dry_run"])
+            .gives(200, "Tables"),
+    ]
+}
+
+/// Clients parse `version` to learn which routes there are, so it is that of Connect's API.
 async fn root(State(api): Shared) -> Json<Value> {
     Json(json!({
-        "version": env!("CARGO_PKG_VERSION"),
+        "version": "4.4.0",
+        "frazil_version": env!("CARGO_PKG_VERSION"),
         "commit": option_env!("FRAZIL_COMMIT").unwrap_or("unknown"),
         "kafka_cluster_id": api.cluster_id.get(),
     }))

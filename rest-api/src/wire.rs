@@ -1,8 +1,10 @@
 //! The JSON of requests and replies.
 
-use frazil_api::{Config, Offsets};
+use std::collections::BTreeMap;
+
+use frazil_api::Config;
 use frazil_runtime::secrets::scrub;
-use frazil_runtime::{ConnectorInfo, State, Status, Tally};
+use frazil_runtime::{ConnectorInfo, State, Status, Tally, TargetState};
 use serde_json::{Map, Value, json};
 
 /// A connector as `POST /connectors` and connector files give it.
@@ -11,8 +13,8 @@ pub struct NewConnector {
     pub name: String,
     /// Its config.
     pub config: Config,
-    /// Whether it starts paused.
-    pub paused: bool,
+    /// The state that it starts in.
+    pub state: TargetState,
 }
 
 impl NewConnector {
@@ -27,22 +29,34 @@ impl NewConnector {
         let config = flatten(config)?;
         let name =
             body.get("name").and_then(Value::as_str).ok_or("name: must be set, as a string")?;
-        let paused = match body.get("initial_state").filter(|state| !state.is_null()) {
-            None => false,
+        let state = match body.get("initial_state").filter(|state| !state.is_null()) {
+            None => TargetState::Running,
             Some(state) => match state.as_str().map(str::to_uppercase).as_deref() {
-                Some("RUNNING") => false,
-                Some("PAUSED") => true,
-                _ => return Err(format!("initial_state: {state} is not RUNNING or PAUSED")),
+                Some("RUNNING") => TargetState::Running,
+                Some("PAUSED") => TargetState::Paused,
+                Some("STOPPED") => TargetState::Stopped,
+                _ => {
+                    return Err(format!(
+                        "initial_state: {state} is not RUNNING, PAUSED or STOPPED"
+                    ));
+                }
             },
         };
         check_name(name.trim(), &config)?;
-        Ok(Self { name: name.trim().to_owned(), config, paused })
+        Ok(Self { name: name.trim().to_owned(), config, state })
     }
 }
 
 /// Reads a flat config.
 pub fn config_from_json(bytes: &[u8]) -> Result<Config, String> {
     flatten(object(bytes)?)
+}
+
+/// Reads the body of a patch, in which a null removes its key.
+pub(crate) fn changes_from_json(bytes: &[u8]) -> Result<BTreeMap<String, Option<String>>, String> {
+    let given = object(bytes)?;
+    let mut set = flatten(given.clone())?;
+    Ok(given.into_iter().map(|(key, _)| (key.clone(), set.remove(&key))).collect())
 }
 
 pub(crate) fn check_name(name: &str, config: &Config) -> Result<(), String> {
@@ -54,7 +68,7 @@ pub(crate) fn check_name(name: &str, config: &Config) -> Result<(), String> {
     }
 }
 
-fn object(bytes: &[u8]) -> Result<Map<String, Value>, String> {
+pub(crate) fn object(bytes: &[u8]) -> Result<Map<String, Value>, String> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(bytes).map_err(|error| format!("expected a JSON object: {error}"))
 }
@@ -105,6 +119,7 @@ fn state(status: &Status, task: Option<usize>, worker_id: &str) -> Value {
     let name = match status.state {
         State::Running => "RUNNING",
         State::Paused => "PAUSED",
+        State::Stopped => "STOPPED",
         State::Failed(_) => "FAILED",
     };
     let mut entry =
@@ -126,14 +141,13 @@ fn state(status: &Status, task: Option<usize>, worker_id: &str) -> Value {
     entry
 }
 
-pub(crate) fn offsets(offsets: &Offsets) -> Value {
-    let entries = offsets.iter().map(|(partition, offset)| {
-        json!({
-            "partition": {"kafka_topic": &*partition.topic, "kafka_partition": partition.index},
-            "offset": {"kafka_offset": offset},
-        })
-    });
-    json!({"offsets": entries.collect::<Value>()})
+/// Makes a status the answer to a restart. A connector that is stopped stays so.
+pub(crate) fn mark_restarting(status: &mut Value) {
+    if status["connector"]["state"] != "STOPPED" {
+        status["connector"]["state"] = "RESTARTING".into();
+        let tasks = status["tasks"].as_array_mut().into_iter().flatten();
+        tasks.for_each(|task| task["state"] = "RESTARTING".into());
+    }
 }
 
 pub(crate) fn tables(name: &str, tables: Vec<Value>) -> Value {

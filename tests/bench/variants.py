@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from bench.workloads import DISTRIBUTION_MODE, EVENTS, FANOUT, SORTED, Workload
 
@@ -23,6 +24,21 @@ class Variant:
         )
 
 
+_CONNECT = "org.apache.kafka.connect.transforms."
+_THREE_TRANSFORMS = {
+    "transforms": "stamp,rename,route",
+    "transforms.stamp.type": f"{_CONNECT}InsertField$Value",
+    "transforms.stamp.offset.field": "kafka_offset",
+    "transforms.stamp.timestamp.field": "kafka_time",
+    "transforms.rename.type": f"{_CONNECT}ReplaceField$Value",
+    "transforms.rename.renames": "user_id:customer_id",
+    "transforms.route.type": f"{_CONNECT}RegexRouter",
+    "transforms.route.regex": "(.*)",
+    "transforms.route.replacement": "lake-$1",
+}
+_PASS_THROUGH = {"transforms": "pass", "transforms.pass.type": "pass-through"}
+_EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+
 VARIANTS = {
     # Plain `frazil` is `auto`. These tables have no sort order, so `range` goes by partition value.
     **{
@@ -30,6 +46,8 @@ VARIANTS = {
         for mode in ["forward", "round-robin", "hash", "range"]
     },
     "frazil-no-watermark": Variant([EVENTS], {"iceberg.tables.default-watermark-policy": "none"}),
+    "frazil-transforms": Variant([EVENTS], _THREE_TRANSFORMS),
+    "frazil-outside": Variant([EVENTS], _PASS_THROUGH, ("--plugin-path", str(_EXAMPLES))),
     "frazil-unlimited": Variant([SORTED], worker_arguments=("--memory", "8GiB")),
     "frazil-no-spill": Variant([SORTED], {"iceberg.spill.enabled": "false"}),
 }

@@ -129,7 +129,7 @@ def test_the_image_is_small_and_has_the_right_defaults(image: Image) -> None:
     print(f"the image has {image.bytes / 1e6:.1f} MB")
     assert image.bytes < 100e6, "only a release build fits"
     assert image.config["User"] == f"{USER}:{USER}"
-    assert "FRAZIL_LISTEN=0.0.0.0:8083" in image.config["Env"]
+    assert "FRAZIL_DEFAULT_LISTEN=0.0.0.0:8083" in image.config["Env"]
     assert list(image.config["ExposedPorts"]) == ["8083/tcp"]
     assert not image.config["Volumes"]
 

@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from collections import defaultdict
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -48,7 +49,7 @@ def test_every_route_but_health_needs_the_password_or_the_token(scenario):
     assert ("post", "/connectors") in routes
 
     for method, path in [*routes, ("get", "/ui"), ("get", "/metrics"), ("get", "/nowhere")]:
-        refused = worker.request(method, path.format(name="x"))
+        refused = worker.request(method, path.format_map(defaultdict(lambda: "x")))
         assert (refused.status_code, refused.json()["error_code"]) == (401, 401), path
         assert "Basic" in refused.headers["WWW-Authenticate"]
     for wrong in [

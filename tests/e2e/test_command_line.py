@@ -17,7 +17,7 @@ def output(scenario, *arguments):
 
 
 def test_the_version_is_the_one_that_the_api_reports(scenario):
-    version = scenario.start_worker().call("GET", "/")["version"]
+    version = scenario.start_worker().call("GET", "/")["frazil_version"]
 
     assert output(scenario, "--version").split()[:2] == ["frazil", version]
 

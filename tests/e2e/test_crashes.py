@@ -7,11 +7,13 @@ import time
 from pathlib import Path
 
 import pytest
+from offsets import ORDER_FAILPOINTS
 from upkeep import UPKEEP_FAILPOINTS
 
 from changes import Feed, format_version, put, tombstone, versioned
 from scenario import on_both_catalogs
 from schemas import EVENT_COLUMNS
+from sinks import FILE_FAILPOINTS, ROUND_FAILPOINTS
 from stack.tables import spec_of
 
 # The failpoints on both sides of each durable step, by when the step is taken.
@@ -93,6 +95,9 @@ def test_every_failpoint_in_the_sources_is_exercised():
         *IN_THE_SQL_CATALOG,
         *WHILE_SPILLING,
         *UPKEEP_FAILPOINTS,
+        *(name.partition("@")[0] for name in ORDER_FAILPOINTS),
+        *FILE_FAILPOINTS,
+        *ROUND_FAILPOINTS,
     }
 
 

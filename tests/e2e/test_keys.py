@@ -332,4 +332,4 @@ def test_each_config_that_cannot_work_names_its_key(scenario):
         assert name in worker.call("POST", "/connectors", body, expect=400)["message"]
 
     # Nothing reads the keys of an append-only connector.
-    worker.create(scenario.name, scenario.config({"key.converter": "teapot"}))
+    worker.create(scenario.name, scenario.config({"key.converter": "json"}))

@@ -46,7 +46,8 @@ def test_the_figures_of_a_worker_are_those_of_its_process(scenario):
     metrics = Metrics(worker)
 
     assert metrics.content_type.startswith("application/openmetrics-text")
-    assert metrics.value("frazil_build_info", version=worker.call("GET", "/")["version"]) == 1
+    version = worker.call("GET", "/")["frazil_version"]
+    assert metrics.value("frazil_build_info", version=version) == 1
     budget = metrics.value("frazil_memory_budget_bytes")
     assert 0 <= metrics.value("frazil_memory_used_bytes") < budget <= 256 << 20
     assert metrics.value("frazil_disk_used_bytes") == 0
@@ -127,10 +128,10 @@ def test_lag_grows_during_a_pause_and_ends_after_it(scenario):
     # The quiet time before the pause is no lag.
     seconds = metrics.value("frazil_lag_seconds", connector=scenario.name, **topic)
     assert 0 < seconds < time.time() - started
-    assert states(metrics, scenario) == {"running": 0, "paused": 1, "failed": 0}
+    assert states(metrics, scenario) == {"running": 0, "paused": 1, "stopped": 0, "failed": 0}
     connector.resume()
     metrics = await_values(scenario, worker, topic, lag_records=0, lag_seconds=0)
-    assert states(metrics, scenario) == {"running": 1, "paused": 0, "failed": 0}
+    assert states(metrics, scenario) == {"running": 1, "paused": 0, "stopped": 0, "failed": 0}
 
 
 def test_the_lag_in_seconds_of_a_backlog_is_its_age_even_after_a_slow_start(scenario):
@@ -166,7 +167,7 @@ def test_a_wait_and_a_failure_show_under_a_name_that_needs_escaping(scenario):
     metrics = await_values(
         scenario, connector.worker, {}, connector_waiting=0, dead_letters_total=0
     )
-    assert states(metrics, scenario) == {"running": 0, "paused": 0, "failed": 1}
+    assert states(metrics, scenario) == {"running": 0, "paused": 0, "stopped": 0, "failed": 1}
 
 
 def test_the_metrics_are_those_that_are_documented(scenario):

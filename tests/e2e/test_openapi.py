@@ -4,6 +4,7 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis.configuration import set_hypothesis_home_dir
+from offsets import stop
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
@@ -19,6 +20,7 @@ CHECKS = [
     response_schema_conformance,
 ]
 EXAMPLES = 8
+CHANGES_OF_OFFSETS = [f"{method} /connectors/{{name}}/offsets" for method in ("PATCH", "DELETE")]
 
 
 @pytest.fixture
@@ -42,25 +44,32 @@ def document(connector, tmp_path):
 def operations(document):
     """All of them, with the one that deletes the connector last."""
     found = [result.ok() for result in document.get_all_operations()]
-    return sorted(found, key=lambda operation: operation.method.upper() == "DELETE")
+    return sorted(found, key=lambda operation: operation.label == "DELETE /connectors/{name}")
 
 
 def test_each_route_succeeds_with_a_reply_that_is_described(scenario, connector, document):
-    other = scenario.sibling()
+    other, first = scenario.sibling(), {"kafka_topic": scenario.topic, "kafka_partition": 0}
     bodies = {
         "POST /connectors": {"name": other.name, "config": other.config()},
         "PUT /connectors/{name}/config": scenario.config(),
+        "PATCH /connectors/{name}/config": {"tasks.max": "1"},
+        "PUT /connector-plugins/{plugin}/config/validate": scenario.config(),
+        "PUT /admin/loggers/{logger}": {"level": "INFO"},
+        "PATCH /connectors/{name}/offsets": {"offsets": [{"partition": first, "offset": None}]},
     }
     queries = {"GET /connectors": {"expand": ["status", "info"]}}
+    queries |= {label: {"existing_rows": "keep"} for label in CHANGES_OF_OFFSETS}
+    names = {"name": connector.name, "plugin": "iceberg", "logger": "root", "task": 0}
 
     for operation in operations(document):
         parts = {"query": queries.get(operation.label, {})}
-        if "{name}" in operation.path:
-            parts["path_parameters"] = {"name": connector.name}
+        parts["path_parameters"] = {n: v for n, v in names.items() if f"{{{n}}}" in operation.path}
         if operation.label in bodies:
             parts["body"] = bodies[operation.label]
         connector.resume()
         connector.commit()
+        if operation.label in CHANGES_OF_OFFSETS:
+            stop(connector)
 
         response = operation.Case(**parts).call_and_validate(checks=CHECKS)
 

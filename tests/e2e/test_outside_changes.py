@@ -2,6 +2,7 @@
 
 import pyarrow.parquet as pq
 import pytest
+from offsets import reset, stop
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import LongType, NestedField, StringType
@@ -147,7 +148,7 @@ def test_the_table_property_alone_is_enough_to_resume_from(scenario):
 
 @while_running_or_not
 @pytest.mark.parametrize("refill", [10, 2000], ids=["shorter", "longer"])
-def test_a_recreated_topic_stops_the_connector_until_it_is_renamed(scenario, running, refill):
+def test_a_recreated_topic_stops_the_connector_until_it_is_reset(scenario, running, refill):
     connector = ingest(scenario, 1000)
     if not running:
         assert connector.worker.terminate() == 0
@@ -161,12 +162,12 @@ def test_a_recreated_topic_stops_the_connector_until_it_is_renamed(scenario, run
 
     trace = connector.await_failure()
     assert scenario.topic in trace
-    assert "name" in trace, "the remedy is a connector under a new name"
+    assert "reset its offsets" in trace
     assert scenario.ids() == list(range(1000))
 
-    connector.delete()
-    connector.worker.create(f"{scenario.name}-again", scenario.config())
-    scenario.await_each_once()
+    reset(stop(connector))
+    connector.resume()
+    scenario.wait_for("both topics", lambda: scenario.ids() == sorted(scenario.expected_ids))
 
 
 @on_both_catalogs

@@ -42,7 +42,8 @@ def refusal(scenario, worker, overrides):
 def all_that_is_shown(worker, name):
     """The answer of every route that can be read, and the log."""
     paths = worker.call("GET", "/openapi.json")["paths"]
-    readable = [path.format(name=name) for path in paths if "get" in paths[path]]
+    names = {"name": name, "plugin": "iceberg", "logger": "root", "task": 0}
+    readable = [path.format(**names) for path in paths if "get" in paths[path]]
     readable += ["/metrics", "/connectors?expand=info&expand=status"]
     texts = [worker.request("GET", path).text for path in readable]
     return "\n".join([*texts, worker.log(), worker.stdout()])

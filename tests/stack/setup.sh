@@ -29,9 +29,10 @@ install_stack() {
     when_changed minio fetch_programs "$FRAZIL_TESTS/stack/minio.yml"
 }
 
-# Debezium and Spark, which only the tests start. PostgreSQL comes from the system's packages.
+# Kafka Connect, Debezium and Spark, which only the tests start. PostgreSQL comes from the system's packages.
 install_engines() {
     local java=$FRAZIL_TESTS/stack/java
+    when_changed connect build_launcher "$java/connect/pom.xml" "$java"/connect/src/*.java
     when_changed debezium build_launcher "$java/debezium/pom.xml" "$java"/debezium/src/*.java
     when_changed spark build_launcher "$java/spark/pom.xml" "$java"/spark/src/*.java
 }

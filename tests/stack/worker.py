@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import requests
 
@@ -102,7 +103,7 @@ class Connector:
     def __init__(self, worker: Worker, name: str) -> None:
         self.worker = worker
         self.name = name
-        self.path = f"/connectors/{name}"
+        self.path = f"/connectors/{quote(name, safe='')}"
 
     def status(self) -> Status:
         status: Status = self.worker.call("GET", f"{self.path}/status")

@@ -46,4 +46,8 @@ impl ConverterPlugin for AvroPlugin {
             Box::new(AvroConverter::new(part, move |id| context.block_on(registry.schema(id))))
         }))
     }
+
+    fn shares_settings(&self) -> bool {
+        true
+    }
 }

@@ -67,6 +67,7 @@ const JAVA_ASSIGNORS: &[(&str, &str)] = &[
     ("org.apache.kafka.clients.consumer.RoundRobinAssignor", "roundrobin"),
 ];
 
+#[derive(Clone)]
 pub(crate) struct KafkaConfig {
     pub subscription: Subscription,
     pub start_at_latest: bool,
@@ -76,6 +77,7 @@ pub(crate) struct KafkaConfig {
     properties: BTreeMap<String, String>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Subscription {
     Topics(BTreeSet<String>),
     Pattern(Regex),
@@ -121,6 +123,12 @@ impl KafkaConfig {
 
     pub(crate) fn group_id(&self) -> &str {
         &self.properties["group.id"]
+    }
+
+    pub(crate) fn in_group(&self, group: &str) -> Self {
+        let mut config = self.clone();
+        config.properties.insert("group.id".into(), group.into());
+        config
     }
 
     pub(crate) fn brokers(&self) -> &str {

@@ -138,6 +138,10 @@ impl DeadLetterTopic {
             Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => Error::fatal(format!(
                 "{text}; raise its max.message.bytes and restart the connector"
             )),
+            Some(Code::InvalidTimestamp) => Error::fatal(format!(
+                "{text}; a letter keeps its record's time, so widen that topic's \
+                 message.timestamp.before.max.ms and after.max.ms, and restart the connector"
+            )),
             _ => Error::retry(text),
         }
     }

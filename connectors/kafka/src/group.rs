@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use frazil_api::{
-    Bookmark, Bounds, Error, Membership, Offsets, Partition, Reader, Rebalance, Result, Survey,
-    Surveyor, TopicIds, async_trait,
+    Bookmark, Bounds, Error, Log, Membership, Offsets, Partition, Reader, Rebalance, Result,
+    Survey, Surveyor, TopicIds, async_trait,
 };
 use parking_lot::Mutex;
 use rdkafka::Offset;
@@ -37,6 +37,17 @@ pub(crate) struct Group {
 
 impl Group {
     pub(crate) async fn join(config: Arc<KafkaConfig>) -> Result<Self> {
+        let group = Self::visit(config).await?;
+        // Joining would already take partitions away from a foreign member.
+        group.check_members().await?;
+        let (member, config) = (group.member.clone(), group.config.clone());
+        let waits = group.topic_waits.clone();
+        spawn("kafka-topics", move || topics::watch(member, config, waits))?;
+        Ok(group)
+    }
+
+    /// Makes the client, which joins only once it is subscribed to topics.
+    pub(crate) async fn visit(config: Arc<KafkaConfig>) -> Result<Self> {
         let (sender, events) = mpsc::unbounded_channel();
         let (_alive, alive) = watch::channel(());
         let state = Arc::new(MemberState::default());
@@ -62,26 +73,12 @@ impl Group {
             alive,
         };
         spawn("kafka-member", move || member::serve(member, &security, &runtime))?;
-
-        // Joining would already take partitions away from a foreign member.
-        group.refuse_foreign_members().await?;
-        let (member, config) = (group.member.clone(), group.config.clone());
-        let waits = group.topic_waits.clone();
-        spawn("kafka-topics", move || topics::watch(member, config, waits))?;
         Ok(group)
     }
 
-    async fn refuse_foreign_members(&self) -> Result<()> {
-        let group = self.config.group_id().to_owned();
-        let clients = self.ask(move |member| admin::group_clients(member.client(), &group)).await?;
-        match clients.iter().find(|client| !self.config.is_our_client(client)) {
-            None => Ok(()),
-            Some(client) => Err(Error::fatal(format!(
-                "consumer group {} has a member that is not this Frazil connector (client id \
-                 {client}); stop that consumer, or give this connector another name",
-                self.config.group_id()
-            ))),
-        }
+    async fn clients(&self, group: &str) -> Result<Vec<String>> {
+        let group = group.to_owned();
+        self.ask(move |member| admin::group_clients(member.client(), &group)).await
     }
 
     /// Runs a blocking request. Its failure is an outage.
@@ -139,6 +136,37 @@ impl Membership for Group {
         waits
     }
 
+    async fn check_members(&self) -> Result<()> {
+        let clients = self.clients(self.group()).await?;
+        match clients.iter().find(|client| !self.config.is_our_client(client)) {
+            None => Ok(()),
+            Some(client) => Err(Error::fatal(format!(
+                "consumer group {} has a member that is not this Frazil connector (client id \
+                 {client}); stop that consumer, or give this connector another name",
+                self.group()
+            ))),
+        }
+    }
+
+    async fn leave(&self) {
+        self.state.is_leaving.store(true, Relaxed);
+        let mut events = self.events.lock().await;
+        events.close();
+        while events.try_recv().is_ok() {}
+        let _ = tokio::time::timeout(LEAVE_TIMEOUT, self.alive.clone().changed()).await;
+    }
+}
+
+#[async_trait]
+impl Log for Group {
+    fn group(&self) -> &str {
+        self.config.group_id()
+    }
+
+    async fn members(&self, group: &str) -> Result<usize> {
+        Ok(self.clients(group).await?.len())
+    }
+
     async fn topic_ids(&self, partitions: &BTreeSet<Partition>) -> Result<TopicIds> {
         let names = partitions.iter().map(|partition| partition.topic.to_string()).collect();
         self.ask(move |member| {
@@ -170,10 +198,13 @@ impl Membership for Group {
 
     async fn bookmarks(
         &self,
+        group: &str,
         partitions: &BTreeSet<Partition>,
     ) -> Result<BTreeMap<Partition, Bookmark>> {
-        // A foreign member that joined since would be moving these offsets too.
-        self.refuse_foreign_members().await?;
+        if group != self.group() {
+            let other = Self::visit(self.config.in_group(group).into()).await?;
+            return other.bookmarks(group, partitions).await;
+        }
         let list = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
         self.ask(move |member| {
             let list = member.committed_offsets(list, TIMEOUT).map_err(|e| e.to_string())?;
@@ -204,14 +235,6 @@ impl Membership for Group {
 
     fn reader(&self, from: &Offsets, memory: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(KafkaReader::open(&self.config, from, memory)?))
-    }
-
-    async fn leave(&self) {
-        self.state.is_leaving.store(true, Relaxed);
-        let mut events = self.events.lock().await;
-        events.close();
-        while events.try_recv().is_ok() {}
-        let _ = tokio::time::timeout(LEAVE_TIMEOUT, self.alive.clone().changed()).await;
     }
 }
 

@@ -20,8 +20,8 @@ mod topics;
 use std::sync::Arc;
 
 use frazil_api::{
-    Config, Context, DeadLetterQueue, Key, Membership, Plugin, Refused, Result, Settings, Source,
-    SourcePlugin, async_trait,
+    Config, Context, DeadLetterQueue, Key, Log, Membership, Plugin, Refused, Result, Settings,
+    Source, SourcePlugin, async_trait,
 };
 
 use crate::config::KafkaConfig;
@@ -63,6 +63,10 @@ struct KafkaSource {
 impl Source for KafkaSource {
     async fn join(&self) -> Result<Box<dyn Membership>> {
         Ok(Box::new(Group::join(self.config.clone()).await?))
+    }
+
+    async fn visit(&self) -> Result<Arc<dyn Log>> {
+        Ok(Arc::new(Group::visit(self.config.clone()).await?))
     }
 
     fn dead_letter_queue(&self, task: usize) -> Option<Box<dyn DeadLetterQueue>> {

@@ -94,9 +94,9 @@ pub(crate) fn survey(
     for (name, topic) in admin::describe_topics(member.client(), &all)? {
         let topic = match topic {
             Ok(topic) => topic,
-            Err(code)
-                if code == RDKafkaErrorCode::UnknownTopicOrPartition || !own.contains(&name) =>
-            {
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition) => continue,
+            Err(code) if !own.contains(&name) => {
+                survey.unreadable.insert(name.into(), code.to_string());
                 continue;
             }
             Err(code) => return Err(format!("topic {name}: {code}")),

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Int64Type, TimestampMillisecondType};
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, StructArray,
-    TimestampMillisecondArray, new_null_array,
+    new_null_array,
 };
 use arrow_schema::{Field, Schema};
 use frazil_api::{
-    Batch, Context, Error, Key, Kind, PerTask, Plugin, Refused, Rejects, Result, Settings,
-    Transform, TransformPlugin, metadata,
+    Batch, Error, Key, Kind, Refused, Rejects, Result, Settings, Transform, metadata,
 };
+
+use crate::shared::{Configure, is_schemaless, origin};
 
 const TARGET_PATTERN: Key = Key::new(
     "cdc.target.pattern",
@@ -21,36 +22,18 @@ const TARGET_PATTERN: Key = Key::new(
 )
 .or("{db}.{table}");
 
-/// The plugin behind `DebeziumTransform`.
-pub struct DebeziumPlugin;
-
-impl Plugin for DebeziumPlugin {
-    fn names(&self) -> &'static [&'static str] {
-        &["DebeziumTransform", "org.apache.iceberg.connect.transforms.DebeziumTransform"]
-    }
-
-    fn keys(&self) -> &'static [Key] {
-        &[TARGET_PATTERN]
-    }
-}
-
-impl TransformPlugin for DebeziumPlugin {
-    fn configure(
-        &self,
-        settings: &Settings,
-        _: &Context,
-    ) -> Result<PerTask<dyn Transform>, Refused> {
-        let pattern = settings.required(&TARGET_PATTERN)?.to_owned();
-        Ok(Box::new(move || Box::new(Debezium { pattern: pattern.clone() })))
-    }
-
-    fn needs_keys(&self) -> bool {
-        true
-    }
-}
-
-struct Debezium {
+#[derive(Clone)]
+pub(crate) struct Debezium {
     pattern: String,
+}
+
+impl Configure for Debezium {
+    const KEYS: &'static [Key] = &[TARGET_PATTERN];
+    const NEEDS_KEYS: bool = true;
+
+    fn configure(settings: &Settings) -> Result<Self, Refused> {
+        Ok(Self { pattern: settings.required(&TARGET_PATTERN)?.to_owned() })
+    }
 }
 
 /// Where an event's row is.
@@ -65,17 +48,20 @@ enum Image {
 /// The parts of envelopes that are used.
 struct Envelopes<'a> {
     ops: &'a StringArray,
-    before: &'a StructArray,
-    after: &'a StructArray,
+    /// Without a schema, an image that is null has no column.
+    before: Option<&'a StructArray>,
+    after: Option<&'a StructArray>,
     source: &'a StructArray,
 }
 
 impl<'a> Envelopes<'a> {
     fn of(values: &'a RecordBatch) -> Option<Self> {
         let record = |name| values.column_by_name(name)?.as_struct_opt();
-        let (before, after, source) = (record("before")?, record("after")?, record("source")?);
+        let (before, after, source) = (record("before"), record("after"), record("source")?);
         let ops = values.column_by_name("op")?.as_string_opt()?;
-        after.column_by_name("_cdc").is_none().then_some(Self { ops, before, after, source })
+        let has_images = (before.is_some() && after.is_some()) || is_schemaless(values);
+        let has_clash = after.or(before).is_some_and(|rows| rows.column_by_name("_cdc").is_some());
+        (has_images && !has_clash).then_some(Self { ops, before, after, source })
     }
 
     /// An event's letter in `_cdc.op`, and where its row is.
@@ -87,7 +73,7 @@ impl<'a> Envelopes<'a> {
             Some("t") => return Ok(("T", Image::Nulls)),
             _ => return Err(Error::record("its operation is not one of c, r, u, d and t")),
         };
-        let found = rows.is_valid(row).then_some((letter, image));
+        let found = rows.is_some_and(|rows| rows.is_valid(row)).then_some((letter, image));
         found.ok_or_else(|| Error::record("it lacks the row that its operation is about"))
     }
 
@@ -118,7 +104,8 @@ impl Debezium {
     fn unwrap(&self, batch: Batch, image: Image) -> Result<Batch> {
         let envelopes = Envelopes::of(batch.values()).ok_or_else(no_envelope)?;
         let rows = if image == Image::Before { envelopes.before } else { envelopes.after };
-        let (mut fields, mut columns) = (rows.fields().to_vec(), rows.columns().to_vec());
+        let (mut fields, mut columns) =
+            rows.map(|rows| (rows.fields().to_vec(), rows.columns().to_vec())).unwrap_or_default();
         if image == Image::Nulls {
             for (field, column) in fields.iter_mut().zip(&mut columns) {
                 *field = Field::clone(field).with_nullable(true).into();
@@ -139,15 +126,17 @@ impl Debezium {
     fn cdc(&self, batch: &Batch, envelopes: &Envelopes<'_>) -> Result<StructArray> {
         let ops = (0..batch.len()).map(|row| envelopes.event(row).map_or("", |(letter, _)| letter));
         let times = batch.values().column_by_name("ts_ms");
-        let times = match times.and_then(|times| times.as_primitive_opt::<Int64Type>()) {
-            Some(times) => times.reinterpret_cast(),
-            None => TimestampMillisecondArray::new_null(batch.len()),
+        let times = times.and_then(|times| times.as_primitive_opt::<Int64Type>());
+        let times = times.cloned().unwrap_or_else(|| Int64Array::new_null(batch.len()));
+        let times: ArrayRef = if is_schemaless(batch.values()) {
+            Arc::new(times)
+        } else {
+            Arc::new(times.reinterpret_cast::<TimestampMillisecondType>().with_timezone("+00:00"))
         };
-        let offsets = batch.indexes().iter().map(|&at| batch.origins().offsets()[at as usize]);
         let members: [(&str, ArrayRef); 5] = [
             ("op", Arc::new(StringArray::from_iter_values(ops))),
-            ("ts", Arc::new(times.with_timezone("+00:00"))),
-            ("offset", Arc::new(Int64Array::from_iter_values(offsets))),
+            ("ts", times),
+            ("offset", origin::offsets(batch)),
             ("source", Arc::new(names("{db}.{table}", envelopes))),
             ("target", Arc::new(names(&self.pattern, envelopes))),
         ];

@@ -1,14 +1,12 @@
 //! Adds each record's topic, partition, offset and timestamp to its row.
 
-use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray, StructArray};
-use arrow_schema::{Field, Schema};
-use frazil_api::{
-    Batch, Context, Error, Key, Kind, PerTask, Plugin, Refused, Rejects, Result, Settings,
-    Transform, TransformPlugin,
-};
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::Schema;
+use frazil_api::{Batch, Error, Key, Kind, Refused, Rejects, Result, Settings, Transform};
+
+use crate::shared::{Column, Configure, arrays, origin, reject_all};
 
 const FIELD_NAME: Key = Key::new(
     "field_name",
@@ -24,25 +22,17 @@ const EXTERNAL_FIELD: Key =
 
 const MEMBERS: [&str; 4] = ["topic", "partition", "offset", "timestamp"];
 
-/// The plugin behind `KafkaMetadataTransform`.
-pub struct KafkaMetadataPlugin;
-
-impl Plugin for KafkaMetadataPlugin {
-    fn names(&self) -> &'static [&'static str] {
-        &["KafkaMetadataTransform", "org.apache.iceberg.connect.transforms.KafkaMetadataTransform"]
-    }
-
-    fn keys(&self) -> &'static [Key] {
-        &[FIELD_NAME, NESTED, EXTERNAL_FIELD]
-    }
+#[derive(Clone)]
+pub(crate) struct KafkaMetadata {
+    name: String,
+    is_nested: bool,
+    external: Option<(String, String)>,
 }
 
-impl TransformPlugin for KafkaMetadataPlugin {
-    fn configure(
-        &self,
-        settings: &Settings,
-        _: &Context,
-    ) -> Result<PerTask<dyn Transform>, Refused> {
+impl Configure for KafkaMetadata {
+    const KEYS: &'static [Key] = &[FIELD_NAME, NESTED, EXTERNAL_FIELD];
+
+    fn configure(settings: &Settings) -> Result<Self, Refused> {
         let is_nested = settings.boolean(&NESTED);
         let external = match settings.list(&EXTERNAL_FIELD)[..] {
             [] => Ok(None),
@@ -53,16 +43,8 @@ impl TransformPlugin for KafkaMetadataPlugin {
             )),
         };
         let name = settings.required(&FIELD_NAME)?.to_owned();
-        let transform = KafkaMetadata { name, is_nested: is_nested?, external: external? };
-        Ok(Box::new(move || Box::new(transform.clone())))
+        Ok(Self { name, is_nested: is_nested?, external: external? })
     }
-}
-
-#[derive(Clone)]
-struct KafkaMetadata {
-    name: String,
-    is_nested: bool,
-    external: Option<(String, String)>,
 }
 
 impl Transform for KafkaMetadata {
@@ -70,17 +52,14 @@ impl Transform for KafkaMetadata {
         let schema = batch.values().schema();
         let (mut fields, mut columns) =
             (schema.fields().to_vec(), batch.values().columns().to_vec());
-        for (field, column) in self.columns(&batch)? {
-            if schema.fields().find(field.name()).is_some() {
-                let name = field.name();
+        for Column { field, values } in self.columns(&batch)? {
+            let name = field.name();
+            if schema.fields().find(name).is_some() {
                 let clash = format!("it has a field {name} already; choose another field_name");
-                for &index in batch.indexes() {
-                    rejects.reject(index as usize, Error::record(&clash))?;
-                }
-                return Ok(Vec::new());
+                return reject_all(&batch, &Error::record(clash), rejects);
             }
-            fields.push(field.into());
-            columns.push(column);
+            fields.push(field);
+            columns.push(values);
         }
         let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
         Ok(vec![batch.with_values(RecordBatch::try_new(schema.into(), columns)?)?])
@@ -88,29 +67,24 @@ impl Transform for KafkaMetadata {
 }
 
 impl KafkaMetadata {
-    fn columns(&self, batch: &Batch) -> Result<Vec<(Field, ArrayRef)>> {
-        let origins = batch.origins();
-        let records = || batch.indexes().iter().map(|&index| index as usize);
-        let constant = |text: &str| -> ArrayRef {
-            Arc::new(StringArray::from_iter_values(repeat_n(text, batch.len())))
-        };
-        let values: [ArrayRef; 4] = [
-            constant(batch.topic()),
-            Arc::new(Int32Array::from_iter_values(records().map(|i| origins.partitions()[i]))),
-            Arc::new(Int64Array::from_iter_values(records().map(|i| origins.offsets()[i]))),
-            Arc::new(records().map(|i| origins.timestamps()[i]).collect::<Int64Array>()),
-        ];
-        let external = self.external.iter().map(|(name, text)| (name.as_str(), constant(text)));
-        let members = MEMBERS.into_iter().zip(values).chain(external).map(|(member, values)| {
-            let name =
+    fn columns(&self, batch: &Batch) -> Result<Vec<Column>> {
+        let column = |member: &str, values: ArrayRef| {
+            let name: String =
                 if self.is_nested { member.into() } else { format!("{}_{member}", self.name) };
-            (Field::new(name, values.data_type().clone(), member == "timestamp"), values)
-        });
-        if !self.is_nested {
-            return Ok(members.collect());
+            Column::new(&name, values, member == "timestamp")
+        };
+        let mut members = vec![
+            column("topic", Arc::new(arrays::repeated(batch.topic(), batch.len())?)),
+            column("partition", origin::partitions(batch)),
+            column("offset", origin::offsets(batch)),
+            column("timestamp", origin::timestamps(batch)),
+        ];
+        if let Some((name, text)) = &self.external {
+            members.push(column(name, Arc::new(arrays::repeated(text, batch.len())?)));
         }
-        let (fields, values): (Vec<_>, Vec<_>) = members.unzip();
-        let nested = StructArray::try_new(fields.clone().into(), values, None)?;
-        Ok(vec![(Field::new_struct(&self.name, fields, false), Arc::new(nested))])
+        if !self.is_nested {
+            return Ok(members);
+        }
+        Ok(vec![Column::new(&self.name, Column::nest(&members, batch.len())?, false)])
     }
 }

@@ -1,10 +1,12 @@
 //! Decoded records, as transforms and sinks see them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BinaryArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::Schema;
-use arrow_select::filter::filter_record_batch;
+use arrow_select::filter::{filter, filter_record_batch};
 
 use crate::{Error, Origins, Result, Route};
 
@@ -18,9 +20,12 @@ pub struct Batch {
     origins: Arc<Origins>,
     indexes: UInt32Array,
     route: Option<Route>,
-    /// Missing unless the host has decoded the keys.
+    /// Missing if the keys are null, or the host has not decoded them.
     keys: Option<Result<RecordBatch>>,
     envelopes: Option<RecordBatch>,
+    /// What transforms have done to the headers in `origins`.
+    added_headers: Vec<(Arc<str>, BinaryArray)>,
+    dropped_headers: Vec<Arc<str>>,
     is_tombstones: bool,
 }
 
@@ -41,6 +46,8 @@ impl Batch {
             route,
             keys,
             envelopes: None,
+            added_headers: Vec::new(),
+            dropped_headers: Vec::new(),
             is_tombstones: false,
         }
         .with_values(values)
@@ -48,9 +55,13 @@ impl Batch {
 
     /// Makes a batch of records that have no value. Its rows have no columns.
     pub fn tombstones(origins: Arc<Origins>, indexes: Vec<u32>) -> Result<Self> {
-        let options = RecordBatchOptions::new().with_row_count(Some(indexes.len()));
-        let values = RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?;
+        let values = no_columns(indexes.len())?;
         Ok(Self { is_tombstones: true, ..Self::new(origins, indexes, values)? })
+    }
+
+    /// The same records without their values.
+    pub fn into_tombstones(self) -> Result<Self> {
+        Ok(Self { values: no_columns(self.len())?, is_tombstones: true, ..self })
     }
 
     /// Whether its records have no value. Only stages that ask for them get such batches.
@@ -67,6 +78,17 @@ impl Batch {
             Some(keys) => keys.as_ref().map_err(Error::clone),
             None => Err(Error::record("its key is null")),
         }
+    }
+
+    /// Whether its records have no key, as opposed to one that is usable or cannot be decoded.
+    pub fn has_null_keys(&self) -> bool {
+        self.keys.is_none()
+    }
+
+    /// The same records without their keys.
+    #[must_use]
+    pub fn with_null_keys(self) -> Self {
+        Self { keys: None, ..self }
     }
 
     /// Replaces the keys, row for row.
@@ -88,6 +110,39 @@ impl Batch {
             return Err(Error::fatal("a plugin made more or fewer envelopes than rows"));
         }
         Ok(Self { envelopes: Some(envelopes), ..self })
+    }
+
+    /// The names and values of one row's headers, in order, as transforms have left them.
+    pub fn headers(&self, row: usize) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let is_kept = |name: &[u8]| self.dropped_headers.iter().all(|gone| gone.as_bytes() != name);
+        let original = self.origins.headers(self.indexes()[row] as usize);
+        let added = self.added_headers.iter().map(move |(name, values)| {
+            (name.as_bytes(), values.is_valid(row).then(|| values.value(row)))
+        });
+        original.filter(move |(name, _)| is_kept(name)).chain(added)
+    }
+
+    /// The value of a row's last header of that name.
+    pub fn header(&self, row: usize, name: &str) -> Option<&[u8]> {
+        self.headers(row).filter(|(found, _)| *found == name.as_bytes()).last()?.1
+    }
+
+    /// Gives each row one more header.
+    pub fn with_header(mut self, name: impl Into<Arc<str>>, values: BinaryArray) -> Result<Self> {
+        if values.len() != self.len() {
+            return Err(Error::fatal("a plugin made more or fewer headers than rows"));
+        }
+        self.added_headers.push((name.into(), values));
+        Ok(self)
+    }
+
+    /// Removes all headers of that name.
+    #[must_use]
+    pub fn without_header(mut self, name: impl Into<Arc<str>>) -> Self {
+        let name = name.into();
+        self.added_headers.retain(|(added, _)| *added != name);
+        self.dropped_headers.push(name);
+        self
     }
 
     /// The number of rows.
@@ -149,7 +204,12 @@ impl Batch {
     /// Keeps the rows for which `keep` is true.
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         let kept = self.indexes().iter().zip(keep).filter(|(_, keep)| *keep == Some(true));
+        let headers = self
+            .added_headers
+            .iter()
+            .map(|(name, values)| Ok((name.clone(), filter(values, keep)?.as_binary().clone())));
         Ok(Self {
+            added_headers: headers.collect::<Result<_>>()?,
             values: filter_record_batch(&self.values, keep)?,
             keys: match &self.keys {
                 Some(Ok(keys)) => Some(Ok(filter_record_batch(keys, keep)?)),
@@ -160,4 +220,44 @@ impl Batch {
             ..self.clone()
         })
     }
+
+    /// Some neighbouring rows, without a copy. Panics if they are not all there.
+    #[must_use]
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let (start, len) = (rows.start, rows.len());
+        let part = |all: &RecordBatch| all.slice(start, len);
+        let headers = self.added_headers.iter();
+        Self {
+            added_headers: headers
+                .map(|(name, all)| (name.clone(), all.slice(start, len)))
+                .collect(),
+            values: part(&self.values),
+            keys: self.keys.as_ref().map(|keys| keys.as_ref().map(part).map_err(Error::clone)),
+            envelopes: self.envelopes().map(part),
+            indexes: self.indexes.slice(start, len),
+            ..self.clone()
+        }
+    }
+
+    /// Cuts the batches of one [write](crate::SinkWriter::write) into parts that follow each other
+    /// as their records did. Records of different schemas may have come in turn.
+    pub fn in_order(batches: &[Self]) -> Vec<Self> {
+        if let [only] = batches
+            && only.indexes().is_sorted()
+        {
+            return vec![only.clone()];
+        }
+        let rows = batches.iter().enumerate().flat_map(|(number, batch)| {
+            batch.indexes().iter().enumerate().map(move |(row, &index)| (index, number, row))
+        });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort();
+        let runs = rows.chunk_by(|a, b| a.1 == b.1 && a.2 + 1 == b.2);
+        runs.map(|run| batches[run[0].1].slice(run[0].2..run[0].2 + run.len())).collect()
+    }
+}
+
+fn no_columns(rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?)
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use arrow_array::BooleanArray;
+
 use crate::{Batch, Error, Records, Result};
 
 /// Makes one instance of a stage for each task, so that stages need no locks.
@@ -42,13 +44,19 @@ impl Converted {
 /// Changes, drops or renames records.
 pub trait Transform: Send {
     /// Transforms one batch. The host may offer the same records again, and expects the same
-    /// result.
+    /// result. It may give [tombstones](Batch::into_tombstones) whatever the sink takes.
     fn apply(&mut self, batch: Batch, rejects: &mut dyn Rejects) -> Result<Vec<Batch>>;
 
     /// Whether it is to get [tombstones](Batch::is_tombstones) too. If not, they pass it by.
     fn takes_tombstones(&self) -> bool {
         false
     }
+}
+
+/// Chooses the records that a transform applies to.
+pub trait Predicate: Send {
+    /// For each row, whether it holds. The batch may be one of [tombstones](Batch::is_tombstones).
+    fn test(&mut self, batch: &Batch) -> Result<BooleanArray>;
 }
 
 /// Where a stage reports the records that it cannot handle.

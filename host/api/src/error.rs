@@ -68,9 +68,7 @@ impl Error {
     /// Makes a fatal error for offsets that cannot be followed, and adds the way out.
     pub fn discontinuity(cause: impl fmt::Display) -> Self {
         Self::fatal(format_args!(
-            "{cause}; to start over, create the connector under a new name. It reads all its \
-             topics from their start, so give it new tables too, unless the old ones hold none of \
-             the records that are still there"
+            "{cause}; to go on, stop the connector, alter or reset its offsets, and resume it"
         ))
     }
 

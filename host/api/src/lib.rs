@@ -14,6 +14,7 @@
 //! This crate knows nothing of Kafka, Avro, Iceberg or HTTP.
 
 mod batch;
+mod checkpoint;
 mod commit;
 mod config;
 mod context;
@@ -34,13 +35,14 @@ mod source;
 
 pub use async_trait::async_trait;
 pub use batch::Batch;
+pub use checkpoint::Checkpoint;
 pub use commit::{
     Accumulator, Accumulators, AnyProcessor, Commit, CommitProcessor, Entries, Grain, Outlook,
     PerTable, Position, Processors, Rows, TableState,
 };
 pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};
 pub use context::{Context, LocalRules, MemoryState, StateStore};
-pub use convert::{Converted, Converter, PerTask, Rejects, Transform};
+pub use convert::{Converted, Converter, PerTask, Predicate, Rejects, Transform};
 pub use dead_letter::{DeadLetter, DeadLetterQueue, Stage};
 pub use disk::DiskBudget;
 pub use error::{Error, ErrorKind, Result};
@@ -49,12 +51,17 @@ pub use memory::{Charge, MemoryAccount, MemoryBudget};
 pub use metric::{Metric, MetricKind, Sample};
 pub use offsets::{Offsets, Partition, TopicIds};
 pub use plugin::{
-    CommitProcessorPlugin, ConverterPlugin, Plugin, Plugins, SinkPlugin, SourcePlugin,
-    TransformPlugin,
+    CommitProcessorPlugin, ConverterPlugin, Plugin, Plugins, PredicatePlugin, SinkPlugin,
+    SourcePlugin, TransformPlugin,
 };
 pub use records::{Origins, Part, Record, Records, RecordsBuilder};
 pub use route::{Distribution, Route};
-pub use sink::{Claim, Maintenance, Progress, Sink, SinkSession, SinkWriter};
-pub use source::{
-    Bookmark, Bounds, Fetch, Membership, Reader, Rebalance, Source, Survey, SurveyedTopic, Surveyor,
+pub use sink::{
+    Claim, ExistingRows, Maintenance, OffsetChange, Progress, Sink, SinkSession, SinkWriter,
+    StoredOffsets,
 };
+pub use source::{
+    Bookmark, Bounds, Fetch, Log, Membership, Reader, Rebalance, Source, Survey, SurveyedTopic,
+    Surveyor,
+};
+pub use {arrow_array, arrow_schema};

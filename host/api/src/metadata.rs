@@ -1,6 +1,9 @@
 //! Keys of the Arrow metadata through which converters tell sinks what Arrow's types cannot.
 
 /// On a schema, or on a struct field: the full name of its record type, such as `shop.Order`.
+///
+/// It is empty for a record without a name. A schema that lacks it is not of records: its values,
+/// such as strings, stand in the one column `value`.
 pub const RECORD: &str = "frazil.record";
 
 /// On a schema: its name in the registry. Of two whole numbers, the higher is the newer schema.
@@ -23,3 +26,6 @@ pub const EXTENSION: &str = "ARROW:extension:name";
 
 /// The [`EXTENSION`] of a 16-byte binary field that holds UUIDs.
 pub const UUID: &str = "arrow.uuid";
+
+/// On a schema, with any value: it is inferred, so a field that it lacks may have been null.
+pub const SCHEMALESS: &str = "frazil.schemaless";

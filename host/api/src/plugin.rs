@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Context, Converter, Key, Part, PerTable, PerTask, Refused, Settings, Sink, Source, Transform,
+    Context, Converter, Key, Part, PerTable, PerTask, Predicate, Refused, Settings, Sink, Source,
+    Transform,
 };
 
 /// What every plugin says about itself.
@@ -16,6 +17,17 @@ pub trait Plugin: Send + Sync {
 
     /// The settings that it takes.
     fn keys(&self) -> &'static [Key];
+
+    /// The same under one of its names, which may have other defaults.
+    fn keys_under(&self, name: &str) -> &'static [Key] {
+        let _ = name;
+        self.keys()
+    }
+
+    /// Its version, if it is not that of the worker.
+    fn version(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// A kind of [`Source`].
@@ -34,6 +46,12 @@ pub trait ConverterPlugin: Plugin {
         part: Part,
         context: &Context,
     ) -> Result<PerTask<dyn Converter>, Refused>;
+
+    /// Whether its settings describe a service, and so hold wherever it is named: those of values
+    /// for keys too, and the worker's for a connector that names the converter itself.
+    fn shares_settings(&self) -> bool {
+        false
+    }
 }
 
 /// A kind of [`Transform`].
@@ -49,6 +67,16 @@ pub trait TransformPlugin: Plugin {
     fn needs_keys(&self) -> bool {
         false
     }
+}
+
+/// A kind of [`Predicate`].
+pub trait PredicatePlugin: Plugin {
+    /// Builds the predicate from the settings under its prefix.
+    fn configure(
+        &self,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<PerTask<dyn Predicate>, Refused>;
 }
 
 /// A kind of [`Sink`].
@@ -73,6 +101,8 @@ pub struct Plugins {
     pub converters: Vec<Arc<dyn ConverterPlugin>>,
     /// The transforms.
     pub transforms: Vec<Arc<dyn TransformPlugin>>,
+    /// The predicates.
+    pub predicates: Vec<Arc<dyn PredicatePlugin>>,
     /// The sinks.
     pub sinks: Vec<Arc<dyn SinkPlugin>>,
     /// The commit processors that a config can add to those of its sink.
@@ -86,6 +116,7 @@ impl Plugins {
             source: Arc::new(source),
             converters: vec![],
             transforms: vec![],
+            predicates: vec![],
             sinks: vec![],
             commit_processors: vec![],
         }
@@ -102,6 +133,13 @@ impl Plugins {
     #[must_use]
     pub fn with_transform(mut self, plugin: impl TransformPlugin + 'static) -> Self {
         self.transforms.push(Arc::new(plugin));
+        self
+    }
+
+    /// Adds a predicate.
+    #[must_use]
+    pub fn with_predicate(mut self, plugin: impl PredicatePlugin + 'static) -> Self {
+        self.predicates.push(Arc::new(plugin));
         self
     }
 

@@ -1,6 +1,6 @@
 //! Where records go, and with them the offsets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, Sample,
+    Batch, DeadLetter, Error, Exchange, Log, Offsets, Parcel, Partition, Rejects, Result, Sample,
     Surveyor, TopicIds,
 };
 
@@ -88,12 +88,57 @@ pub trait Sink: Send + Sync {
         Ok(request.target.is_none().then(Vec::new))
     }
 
+    /// Reads what it stores for these partitions. It changes nothing, and a session may be open.
+    async fn offsets(&self, claim: &Claim) -> Result<StoredOffsets> {
+        let _ = claim;
+        Err(Error::fatal("this sink cannot show its offsets"))
+    }
+
     /// Replaces stored offsets on an operator's order, and starts a new epoch, so that nothing
     /// read before the order can be committed after it. No session of this worker is open.
-    async fn alter_offsets(&self, starts: &Offsets, topic_ids: &TopicIds) -> Result<()> {
-        let _ = (starts, topic_ids);
+    ///
+    /// The claim has all the connector's partitions. To refuse the order, change nothing and fail
+    /// with a [`Fatal`](crate::ErrorKind::Fatal) error.
+    async fn alter_offsets(&self, claim: &Claim, change: &OffsetChange) -> Result<()> {
+        let _ = (claim, change);
         Err(Error::fatal("this sink cannot alter its offsets"))
     }
+}
+
+/// What a sink stores, apart from any session.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StoredOffsets {
+    /// As [`SinkSession::epoch`].
+    pub epoch: u64,
+    /// As [`SinkSession::progress`].
+    pub progress: BTreeMap<Partition, Progress>,
+    /// The ids of the topics that the offsets were stored for.
+    pub topic_ids: TopicIds,
+}
+
+/// An operator's order to move offsets.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OffsetChange {
+    /// Where these partitions are to go on. It covers every partition of a recreated topic.
+    pub starts: Offsets,
+    /// The first offset that the source still has, for each partition of the claim.
+    pub earliest: Offsets,
+    /// What is to become of rows that would be written again, if the operator has said so.
+    pub existing_rows: Option<ExistingRows>,
+    /// Whether the connector is to start over, and so to forget targets that are lost.
+    pub is_reset: bool,
+}
+
+/// What becomes of the rows that a target has, when their records are read again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExistingRows {
+    /// They stay, and the target has them twice.
+    Keep,
+    /// The target is emptied first.
+    Replace,
 }
 
 /// An operator's order for upkeep.
@@ -118,6 +163,11 @@ pub struct Claim {
     pub witnesses: BTreeSet<String>,
     /// A way to ask the source where its partitions end, for as long as the session lasts.
     pub surveyor: Option<Arc<dyn Surveyor>>,
+    /// The partitions whose bookmark the host has not marked as its own yet, with the offset that
+    /// another program has left there. The sink may be taking over from that program.
+    pub inherited: BTreeMap<Partition, Option<i64>>,
+    /// The source, for a look at what that program has left.
+    pub log: Option<Arc<dyn Log>>,
 }
 
 /// A sink's hold on a fixed set of partitions.

@@ -7,13 +7,18 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use crate::{DeadLetterQueue, Offsets, Partition, Records, Result, TopicIds};
+use crate::{DeadLetterQueue, Error, Offsets, Partition, Records, Result, TopicIds};
 
 /// A connector's partitioned log.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Joins the workers that share this connector's partitions.
     async fn join(&self) -> Result<Box<dyn Membership>>;
+
+    /// Opens the log without taking any partitions, for an operator who reads or alters offsets.
+    async fn visit(&self) -> Result<Arc<dyn Log>> {
+        Err(Error::fatal("this source cannot show its offsets"))
+    }
 
     /// Makes one task's way to send dead letters, if the config asks for that. It does no I/O.
     fn dead_letter_queue(&self, task: usize) -> Option<Box<dyn DeadLetterQueue>> {
@@ -24,12 +29,33 @@ pub trait Source: Send + Sync {
 
 /// One worker's place among those that run a connector. Dropping it gives the place up.
 #[async_trait]
-pub trait Membership: Surveyor {
+pub trait Membership: Log {
     /// Waits until this worker's partitions change. Dropping the future loses nothing.
     async fn next_rebalance(&self) -> Result<Rebalance>;
 
     /// What keeps the source from delivering, for the status. Empty when all is well.
     fn waiting_for(&self) -> Vec<String>;
+
+    /// Fails if a reader that is not this connector shares its partitions.
+    async fn check_members(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the place up, and returns once the other workers can take over.
+    async fn leave(&self);
+}
+
+/// The source's topics and bookmarks, whichever worker has their partitions.
+#[async_trait]
+pub trait Log: Surveyor {
+    /// The name of the group that the connector's workers form, and that has its bookmarks.
+    fn group(&self) -> &str;
+
+    /// The number of a group's members, as far as the source tells.
+    async fn members(&self, group: &str) -> Result<usize> {
+        let _ = group;
+        Ok(0)
+    }
 
     /// The current ids of those partitions' topics.
     async fn topic_ids(&self, partitions: &BTreeSet<Partition>) -> Result<TopicIds>;
@@ -38,21 +64,19 @@ pub trait Membership: Surveyor {
     async fn bounds(&self, partitions: &BTreeSet<Partition>)
     -> Result<BTreeMap<Partition, Bounds>>;
 
-    /// The saved bookmarks of those partitions that have one.
+    /// A group's bookmarks, for those partitions that have one.
     async fn bookmarks(
         &self,
+        group: &str,
         partitions: &BTreeSet<Partition>,
     ) -> Result<BTreeMap<Partition, Bookmark>>;
 
-    /// Saves bookmarks durably.
+    /// Saves the connector's bookmarks durably.
     async fn save_bookmarks(&self, bookmarks: &BTreeMap<Partition, Bookmark>) -> Result<()>;
 
     /// Opens a reader of fixed partitions, whose queues are to stay within `memory` bytes. To move
     /// or rewind, the host opens another.
     fn reader(&self, from: &Offsets, memory: usize) -> Result<Box<dyn Reader>>;
-
-    /// Gives the place up, and returns once the other workers can take over.
-    async fn leave(&self);
 }
 
 /// Tells where a source's partitions end, whoever reads them.
@@ -70,12 +94,26 @@ pub struct Survey {
     pub time: SystemTime,
     /// The topics that exist.
     pub topics: BTreeMap<Arc<str>, SurveyedTopic>,
+    /// The other topics that may exist, with the reason for which the source does not tell.
+    pub unreadable: BTreeMap<Arc<str>, String>,
 }
 
 impl Survey {
     /// Starts one with no topics.
     pub fn new(time: SystemTime) -> Self {
-        Self { time, topics: BTreeMap::new() }
+        Self { time, topics: BTreeMap::new(), unreadable: BTreeMap::new() }
+    }
+
+    /// The partitions of the topics that pass a test.
+    pub fn partitions(
+        &self,
+        is_wanted: impl Fn(&str, &SurveyedTopic) -> bool,
+    ) -> BTreeSet<Partition> {
+        let topics = self.topics.iter().filter(|(name, topic)| is_wanted(name, topic));
+        let partitions = topics.flat_map(|(name, topic)| {
+            (0..topic.ends.len() as i32).map(|index| Partition::new(name.clone(), index))
+        });
+        partitions.collect()
     }
 }
 

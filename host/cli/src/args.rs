@@ -50,9 +50,13 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "FRAZIL_BOOTSTRAP_SERVERS", value_name = "HOST:PORT,...")]
     pub bootstrap_servers: Option<String>,
 
-    /// The address of the REST API [default: 127.0.0.1:8083]
+    /// The address of the REST API, whatever the worker's `listeners` say
     #[arg(long, env = "FRAZIL_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<String>,
+
+    /// Its address if neither of those gives one
+    #[arg(long, env = "FRAZIL_DEFAULT_LISTEN", value_name = "HOST:PORT", default_value = crate::worker::DEFAULT_LISTEN)]
+    pub default_listen: String,
 
     /// The folder of connector configs, their state and the embedded catalog
     #[arg(long, env = "FRAZIL_DATA_DIR", value_name = "FOLDER", default_value = "frazil-data")]
@@ -78,6 +82,10 @@ pub(crate) struct RunArgs {
     /// Connectors to create or update at the start, as JSON: one, or an array
     #[arg(long, env = "FRAZIL_CONNECTORS", value_name = "JSON", hide_env_values = true)]
     pub connectors: Option<String>,
+
+    /// Folders whose executables are plugins, besides those of the worker's `plugin.path`
+    #[arg(long, env = "FRAZIL_PLUGIN_PATH", value_name = "FOLDER,...", value_delimiter = ',')]
+    pub plugin_path: Vec<PathBuf>,
 
     /// The form of the log on standard error: text or json
     #[arg(

@@ -84,7 +84,7 @@ fn from_json(text: &str) -> Result<NewConnector, String> {
 
 fn named(config: Config) -> Result<NewConnector, String> {
     let name = config.get("name").ok_or("a connector needs a `name`")?.trim().to_owned();
-    Ok(NewConnector { name, config, paused: false })
+    Ok(NewConnector { name, config, state: Default::default() })
 }
 
 /// Goes by a byte order mark, then tries UTF-8, and then the Latin-1 that Java expects.

@@ -22,6 +22,7 @@ mod reference;
 mod server;
 mod wait;
 mod worker;
+mod worker_file;
 
 use std::process::ExitCode;
 
@@ -39,13 +40,16 @@ const DEMO_LOG: &str = "error,frazil::server=info";
 
 /// The plugins that Frazil comes with.
 pub fn plugins() -> Plugins {
-    Plugins::new(frazil_kafka::KafkaPlugin)
+    let mut plugins = Plugins::new(frazil_kafka::KafkaPlugin)
         .with_converter(frazil_avro::AvroPlugin)
+        .with_converter(frazil_json::JsonPlugin)
         .with_converter(frazil_plain::PlainPlugin::String)
         .with_converter(frazil_plain::PlainPlugin::Bytes)
-        .with_transform(frazil_transforms::DebeziumPlugin)
-        .with_transform(frazil_transforms::KafkaMetadataPlugin)
         .with_sink(frazil_iceberg::IcebergPlugin)
+        .with_sink(frazil_file::FilePlugin);
+    plugins.transforms.extend(frazil_transforms::all());
+    plugins.predicates.extend(frazil_transforms::predicates());
+    plugins.with_transform(frazil_json::JsonToMapPlugin)
 }
 
 /// Runs the command that the process's arguments name, with these plugins.
@@ -62,10 +66,10 @@ pub fn run(plugins: Plugins) -> ExitCode {
 }
 
 fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
-    match &command {
-        Command::Run(args) => logging::start("info", args.log_format)?,
+    let levels = match &command {
+        Command::Run(args) => logging::start(&worker_file::log_level(), args.log_format)?,
         _ => logging::start(DEMO_LOG, LogFormat::Text)?,
-    }
+    };
     #[cfg(feature = "failpoints")]
     failpoints::arm()?;
 
@@ -76,8 +80,8 @@ fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
         .enable_all()
         .build()?;
     let result = match command {
-        Command::Run(args) => runtime.block_on(worker::run(*args, plugins)),
-        Command::Demo(args) => runtime.block_on(demo::run(args, plugins)),
+        Command::Run(args) => runtime.block_on(worker::run(*args, plugins, levels)),
+        Command::Demo(args) => runtime.block_on(demo::run(args, plugins, levels)),
         Command::Wait(args) => runtime.block_on(wait::run(args)),
         Command::Health(args) => runtime.block_on(container::check_health(args)),
         Command::Completions { shell } => {
@@ -88,5 +92,6 @@ fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
     };
     // A call that is stuck on a dead service must not keep the process past its deadline.
     runtime.shutdown_background();
+    frazil_outside::end_all();
     result
 }

@@ -25,6 +25,9 @@ fn page() -> String {
     for plugin in &plugins.transforms {
         section(&mut page, "Transform", plugin.names(), "transforms.<alias>.", plugin.keys());
     }
+    for plugin in &plugins.predicates {
+        section(&mut page, "Predicate", plugin.names(), "predicates.<alias>.", plugin.keys());
+    }
     for plugin in &plugins.sinks {
         section(&mut page, "Sink", plugin.names(), "", plugin.keys());
     }
@@ -46,6 +49,7 @@ fn flags(page: &mut String) {
 fn section(page: &mut String, title: &str, names: &[&str], prefix: &str, keys: &[Key]) {
     match names {
         [] => writeln!(page, "\n## {title}"),
+        [name] => writeln!(page, "\n## {title} `{name}`"),
         [name, others @ ..] => {
             writeln!(page, "\n## {title} `{name}`\n\nAlso named `{}`.", others.join("`, `"))
         }

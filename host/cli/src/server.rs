@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use frazil_api::{Config, Plugins};
-use frazil_rest_api::{Api, Certificate, Credentials, NewConnector};
+use frazil_rest_api::{Api, Certificate, Credentials, Loggers, NewConnector};
 use frazil_runtime::{Worker, WorkerOptions};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -20,6 +20,24 @@ pub(crate) struct Door {
     pub listen: String,
     pub certificate: Option<Certificate>,
     pub credentials: Credentials,
+    /// The host and port that the status names the worker by, where they are not the listener's.
+    pub advertised: (Option<String>, Option<u16>),
+    pub shows_topics: bool,
+    pub resets_topics: bool,
+}
+
+impl Door {
+    pub(crate) fn open(listen: String) -> Self {
+        let (certificate, credentials, advertised) = Default::default();
+        Self {
+            listen,
+            certificate,
+            credentials,
+            advertised,
+            shows_topics: true,
+            resets_topics: true,
+        }
+    }
 }
 
 pub(crate) struct Server {
@@ -32,21 +50,36 @@ impl Server {
     pub(crate) async fn start(
         plugins: Plugins,
         options: WorkerOptions,
-        Door { listen, certificate, credentials }: Door,
+        door: Door,
+        loggers: Arc<dyn Loggers>,
         connectors: Vec<NewConnector>,
     ) -> Result<Self, Failure> {
+        let Door { listen, certificate, credentials, advertised, shows_topics, resets_topics } =
+            door;
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let listener = TcpListener::bind(&listen).await.map_err(|error| {
             format!("cannot listen on {listen}: {error}; choose another --listen")
         })?;
         let address = listener.local_addr()?;
-        let cluster_id = learn_cluster_id(options.effective(&Config::new()).ok());
-        let declared = connectors.into_iter().map(|new| (new.name, new.config, new.paused));
+        let cluster_id = learn_cluster_id(options.effective(&plugins, &Config::new()).ok());
+        let declared = connectors.into_iter().map(|new| (new.name, new.config, new.state));
         let worker = Arc::new(Worker::start(plugins, options, declared.collect()).await?);
 
         let (is_open, is_plain) = (credentials.is_open(), certificate.is_none());
-        let api =
-            Api { worker: worker.clone(), worker_id: address.to_string(), cluster_id, credentials };
+        let port = advertised.1.unwrap_or(address.port());
+        let worker_id =
+            advertised.0.map_or(SocketAddr::new(address.ip(), port).to_string(), |host| {
+                format!("{host}:{port}")
+            });
+        let api = Api {
+            worker: worker.clone(),
+            worker_id,
+            cluster_id,
+            credentials,
+            loggers,
+            shows_topics,
+            resets_topics,
+        };
         tokio::spawn(frazil_rest_api::serve(listener, certificate, api));
         tracing::info!("listening on {}://{address}", if is_plain { "http" } else { "https" });
         if !address.ip().is_loopback() && is_open {

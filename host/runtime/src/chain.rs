@@ -5,13 +5,14 @@ use std::ops::Range;
 use fail::fail_point;
 use frazil_api::{
     Batch, Converted, Converter, DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records,
-    Rejects, Result, SinkWriter, Stage, Transform,
+    Rejects, Result, SinkWriter, Stage,
 };
 
 use crate::keys::{self, Keys};
 use crate::pipeline::Pipeline;
 use crate::rejects::{Policy, Rejected};
 use crate::status::{Board, Tally};
+use crate::transforms::Transforms;
 
 /// Each stage comes with the name of its plugin.
 pub(crate) struct Chain {
@@ -19,7 +20,7 @@ pub(crate) struct Chain {
     /// Missing if no stage needs keys.
     key_converter: Option<Box<dyn Converter>>,
     has_tombstones: bool,
-    transforms: Vec<(&'static str, Box<dyn Transform>)>,
+    transforms: Transforms,
     writer: (&'static str, Box<dyn SinkWriter>),
     queue: Option<Box<dyn DeadLetterQueue>>,
     policy: Policy,
@@ -48,7 +49,7 @@ impl Chain {
             converter: (pipeline.converter.0, pipeline.converter.1()),
             key_converter: pipeline.key_converter.as_ref().map(|make| make()),
             has_tombstones: pipeline.sink.needs_keys(),
-            transforms: pipeline.transforms.iter().map(|(name, make)| (*name, make())).collect(),
+            transforms: Transforms::new(&pipeline.transforms),
             writer: (pipeline.sink_name, writer),
             queue: pipeline.source.dead_letter_queue(task),
             policy: pipeline.policy,
@@ -65,7 +66,11 @@ impl Chain {
     ) -> Result<usize, Refusal> {
         let mut rejected = Rejected::new(self.policy);
         let prepared = self.prepare(records, range.clone(), &mut rejected).map_err(Refusal::Failed);
-        let written = prepared.and_then(|(batches, end)| {
+        let mut emptied = 0;
+        let written = prepared.and_then(|(mut batches, end)| {
+            // A converter or a transform can make tombstones of records that had a value.
+            let unwanted = batches.extract_if(.., |b| b.is_tombstones() && !self.has_tombstones);
+            emptied = unwanted.map(|batch| batch.len()).sum();
             let (name, writer) = &mut self.writer;
             match writer.write(&batches, &mut rejected.by((Stage::Sink, name))) {
                 Ok(()) => Ok(end),
@@ -85,10 +90,11 @@ impl Chain {
         let values = &records.payloads(Part::Value)[range.start..end];
         let skipped = values.iter().filter(|value| value.is_none() && !self.has_tombstones);
         let payloads = values.iter().chain(&records.payloads(Part::Key)[range.start..end]);
+        self.board.topics().note(records.origins().topic());
         self.board.count(Tally {
             bytes: payloads.flatten().map(|payload| payload.len() as u64).sum(),
             read: values.len() as u64,
-            tombstones: skipped.count() as u64,
+            tombstones: (skipped.count() + emptied) as u64,
             rejected: letters.len() as u64,
         });
         Ok(end)
@@ -128,18 +134,7 @@ impl Chain {
             let parts = batches.into_iter().map(|batch| keys.attach(batch));
             batches = parts.collect::<Result<Vec<_>>>()?.concat();
         }
-        for (name, transform) in &mut self.transforms {
-            let rejects = &mut rejected.by((Stage::Transform, name));
-            let mut transformed = Vec::new();
-            for batch in batches {
-                match batch.is_tombstones() && !transform.takes_tombstones() {
-                    true => transformed.push(batch),
-                    false => transformed.extend(transform.apply(batch, rejects)?),
-                }
-            }
-            batches = transformed;
-        }
-        Ok((batches, end))
+        Ok((self.transforms.apply(batches, rejected)?, end))
     }
 
     fn deliver(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {

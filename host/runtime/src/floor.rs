@@ -4,7 +4,9 @@
 //! not move its offsets. So the source keeps the floor as a bookmark, and reading resumes there.
 //! This module decides where to resume, and does no I/O.
 
-use frazil_api::{Bookmark, Bounds, Error, Partition, Progress, Result};
+use std::collections::{BTreeMap, BTreeSet};
+
+use frazil_api::{Bookmark, Bounds, Claim, Error, Partition, Progress, Result, TopicIds};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -22,11 +24,41 @@ struct Mark {
     /// The sink's name for a target that stored one, if its config does not list them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     witness: Option<String>,
+    /// Whether an operator has reset the offset, and the connector has not run since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_reset: bool,
 }
 
-/// The witness that a bookmark names, if it is our floor.
-pub(crate) fn witness(bookmark: &Bookmark) -> Option<String> {
-    serde_json::from_str::<Mark>(&bookmark.note).ok()?.witness
+impl Mark {
+    fn of(bookmark: &Bookmark) -> Option<Self> {
+        serde_json::from_str(&bookmark.note).ok()
+    }
+
+    fn at(&self, offset: i64) -> Bookmark {
+        Bookmark::new(offset, serde_json::to_string(self).expect("a flat struct serializes"))
+    }
+}
+
+/// The claim of these partitions, with the witnesses that their floors name.
+pub(crate) fn claim(
+    partitions: &BTreeSet<Partition>,
+    topic_ids: &TopicIds,
+    bookmarks: &BTreeMap<Partition, Bookmark>,
+) -> Claim {
+    let mut claim = Claim::default();
+    (claim.partitions, claim.topic_ids) = (partitions.clone(), topic_ids.clone());
+    claim.witnesses = bookmarks.values().filter_map(witness).collect();
+    let unmarked = partitions.iter().filter(|p| bookmarks.get(p).and_then(Mark::of).is_none());
+    claim.inherited = unmarked.map(|p| (p.clone(), bookmarks.get(p).map(|b| b.offset))).collect();
+    claim
+}
+
+fn witness(bookmark: &Bookmark) -> Option<String> {
+    Mark::of(bookmark)?.witness
+}
+
+pub(crate) fn topic_id(bookmark: &Bookmark) -> Option<String> {
+    Mark::of(bookmark)?.topic_id
 }
 
 /// All that is known about one partition.
@@ -47,8 +79,36 @@ impl Facts<'_> {
             topic_id,
             stored: self.progress.highest,
             witness,
+            is_reset: false,
         };
-        Bookmark::new(offset, serde_json::to_string(&mark).expect("a flat struct serializes"))
+        mark.at(offset)
+    }
+
+    /// The floor at which an operator has ordered the partition to go on.
+    pub(crate) fn ordered(&self, old: Option<&Bookmark>, offset: i64, is_reset: bool) -> Bookmark {
+        let (topic_id, witness) = (self.topic_id.cloned(), old.and_then(witness));
+        Mark { frazil: VERSION, epoch: self.epoch, topic_id, stored: None, witness, is_reset }
+            .at(offset)
+    }
+
+    /// The floor of a partition that the order has left alone, if it was valid before.
+    pub(crate) fn renewed(&self, old: &Bookmark) -> Option<Bookmark> {
+        let mark = Mark::of(old).filter(|mark| mark.epoch + 1 == self.epoch)?;
+        Some(Mark { epoch: self.epoch, ..mark }.at(old.offset))
+    }
+
+    /// The offset before which the sink has all that it is to get, if anything tells.
+    pub(crate) fn reached(&self, bookmark: Option<&Bookmark>) -> Option<i64> {
+        let Progress { lowest, incomplete, replay_from, .. } = self.progress;
+        let (common, offset) = (lowest.filter(|_| !incomplete), bookmark.map(|b| b.offset));
+        let reached = match bookmark.and_then(Mark::of).filter(|mark| mark.epoch == self.epoch) {
+            Some(mark) if mark.is_reset && common <= offset => return None,
+            // The floor was pinned, and no record has come since.
+            Some(_) if lowest.is_none() && offset == Some(0) => return None,
+            Some(_) => offset.max(common),
+            None => common.or(lowest.into_iter().chain(offset).min()),
+        };
+        reached.into_iter().chain(replay_from).min()
     }
 
     /// The offset to read from. Fails rather than skip or repeat anything.
@@ -115,8 +175,7 @@ impl Facts<'_> {
             return Err(Error::fatal(format!(
                 "this connector has committed up to offset {}, but no table that it names holds \
                  those records, so a volume was lost or the target changed; restore the table, or \
-                 delete the connector and its consumer group and create it again, which fills its \
-                 tables from their own offsets",
+                 stop the connector, reset its offsets and resume it",
                 bookmark.offset
             )));
         }
@@ -191,6 +250,30 @@ mod tests {
         check(no_floor(None, &[Some(101)]), Err("truncated"));
         let newer = Some(Bookmark::new(1, r#"{"frazil":2}"#));
         check(Case { bookmark: newer, ..at_floor(0, &[]) }, Err("upgrade"));
+    }
+
+    #[test]
+    fn the_offset_shown_is_the_furthest_that_all_targets_are_known_to_have() {
+        let partition = &Partition::new("t", 0);
+        let reached = |case: Case| {
+            let mut progress = Progress::default();
+            case.targets.iter().for_each(|&next| progress.add_target(next));
+            case.replay_from.into_iter().for_each(|from| progress.add_replay(from, 50));
+            Facts { partition, topic_id: None, epoch: 1, progress }.reached(case.bookmark.as_ref())
+        };
+        assert_eq!(reached(at_floor(40, &[Some(50)])), Some(50));
+        assert_eq!(reached(at_floor(40, &[Some(10), Some(50)])), Some(40));
+        assert_eq!(reached(Case { replay_from: Some(20), ..at_floor(50, &[Some(20)]) }), Some(20));
+        assert_eq!(reached(no_floor(Some(90), &[Some(30)])), Some(30));
+        assert_eq!(reached(no_floor(None, &[None])), None);
+
+        let facts = Facts { partition, topic_id: None, epoch: 1, progress: Progress::default() };
+        let reset = facts.ordered(None, 5, true);
+        assert_eq!(
+            reset.note,
+            r#"{"frazil":1,"epoch":1,"topic-id":null,"stored":null,"is-reset":true}"#
+        );
+        assert_eq!(reached(Case { bookmark: Some(reset), ..at_floor(0, &[Some(5)]) }), None);
     }
 
     #[test]

@@ -12,8 +12,8 @@ use tracing::Instrument;
 use crate::connector::{CommitRequest, Connector, Goal};
 use crate::metrics::{self, Labels};
 use crate::pipeline::Pipeline;
-use crate::status::{Board, State, Status, Subject};
-use crate::store::{Order, Store};
+use crate::status::{ActiveTopics, Board, State, Status, Subject};
+use crate::store::{Order, Store, TargetState};
 use crate::storm::StormGuard;
 
 /// A commit request gives up after this long if the connector is not reading.
@@ -25,6 +25,7 @@ const NO_DEAD_LETTERS: &str = "errors.tolerance is all, but no dead-letter topic
 
 pub(crate) struct Handle {
     tasks: usize,
+    is_stopped: bool,
     /// Missing if the connector could not be configured.
     pub sink: Option<Arc<dyn Sink>>,
     goal: watch::Sender<Goal>,
@@ -39,16 +40,18 @@ impl Handle {
     pub(crate) fn start(
         name: &str,
         pipeline: Result<Pipeline>,
-        paused: bool,
+        state: TargetState,
+        topics: ActiveTopics,
         orders: &Store<Order>,
     ) -> Self {
         let span = span(name);
         let _in_span = span.enter();
-        let (goal, goal_receiver) = watch::channel(goal(paused));
+        let (goal, goal_receiver) = watch::channel(goal(state == TargetState::Paused));
         let (commit_requests, request_receiver) = mpsc::channel(16);
-        let board = Board::default();
+        let board = Board::new(topics);
         let mut handle = Self {
             tasks: 0,
+            is_stopped: state == TargetState::Stopped,
             sink: None,
             goal,
             commit_requests,
@@ -56,6 +59,10 @@ impl Handle {
             labels: Default::default(),
             running: None.into(),
         };
+        if handle.is_stopped {
+            handle.sink = pipeline.ok().map(|pipeline| pipeline.sink);
+            return handle;
+        }
         let pipeline = match pipeline {
             Ok(pipeline) => pipeline,
             Err(error) => {
@@ -93,6 +100,9 @@ impl Handle {
 
     pub(crate) fn status(&self) -> Status {
         let mut status = self.board.status(self.is_paused(), self.tasks);
+        if self.is_stopped {
+            status.state = State::Stopped;
+        }
         if let Some(sink) = self.sink.as_ref().filter(|_| status.state == State::Running) {
             status
                 .waiting_for
@@ -105,6 +115,10 @@ impl Handle {
         let mut samples = metrics::of_connector(&self.status(), self.board.lag().topics());
         samples.extend(self.sink.iter().flat_map(|sink| sink.metrics()));
         self.labels.lock().bound(samples)
+    }
+
+    pub(crate) fn topics(&self) -> &ActiveTopics {
+        self.board.topics()
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::{BooleanArray, RecordBatch, UInt32Array};
 use arrow_select::take::take_record_batch;
-use frazil_api::{Batch, Converter, Error, Part, Records, Result};
+use frazil_api::{Batch, Converter, Part, Records, Result};
 
 /// The records that have no value, if there are any.
 pub(crate) fn tombstones(records: &Records<'_>, range: Range<usize>) -> Result<Option<Batch>> {
@@ -16,8 +16,8 @@ pub(crate) fn tombstones(records: &Records<'_>, range: Range<usize>) -> Result<O
 
 /// The decoded keys of some records. A bad key rejects nothing here, since no stage may need it.
 pub(crate) struct Keys {
-    /// Keys of one schema, or a reason that some records have none. The first is for null keys.
-    groups: Vec<Result<RecordBatch>>,
+    /// Keys of one schema, or a reason that some records have none. The first stands for null keys.
+    groups: Vec<Option<Result<RecordBatch>>>,
     /// By a record's index, its group and its row there.
     places: Vec<(u32, u32)>,
 }
@@ -28,7 +28,7 @@ impl Keys {
         records: &Records<'_>,
         mut range: Range<usize>,
     ) -> Result<Self> {
-        let mut groups = vec![Err(Error::record("its key is null"))];
+        let mut groups = vec![None];
         let (mut places, mut rejected) = (vec![(0, 0); records.len()], Vec::new());
         while !range.is_empty() {
             let converted =
@@ -37,7 +37,7 @@ impl Keys {
                 for (row, &index) in (0..).zip(batch.indexes()) {
                     places[index as usize] = (groups.len() as u32, row);
                 }
-                groups.push(Ok(batch.values().clone()));
+                groups.push(Some(Ok(batch.values().clone())));
             }
             range.start = converted.end;
         }
@@ -47,7 +47,9 @@ impl Keys {
             places[index] = (groups.len() as u32, 0);
         }
         groups.extend(first.map(|reason| {
-            Err(reason.context("its key cannot be decoded, so check key.converter; the first such"))
+            Some(Err(
+                reason.context("its key cannot be decoded, so check key.converter; the first such")
+            ))
         }));
         Ok(Self { groups, places })
     }
@@ -60,17 +62,20 @@ impl Keys {
             rows.entry(place(&run[0]).0).or_default().extend(run.iter().map(|i| place(i).1));
         }
         let parts = rows.into_iter().map(|(group, rows)| {
-            let keys = match &self.groups[group as usize] {
-                Ok(keys) if keys.num_rows() == rows.len() && rows.is_sorted() => Ok(keys.clone()),
-                Ok(keys) if keys.num_columns() == 0 => Ok(keys.slice(0, rows.len())),
-                Ok(keys) => Ok(take_record_batch(keys, &UInt32Array::from(rows.clone()))?),
-                Err(reason) => Err(reason.clone()),
+            let is_own = || batch.indexes().iter().map(|i| place(i).0 == group).collect::<Vec<_>>();
+            let part = match rows.len() == batch.len() {
+                true => batch.clone(),
+                false => batch.filter(&BooleanArray::from(is_own()))?,
             };
-            if rows.len() == batch.len() {
-                return batch.clone().with_keys(keys);
-            }
-            let is_own: Vec<bool> = batch.indexes().iter().map(|i| place(i).0 == group).collect();
-            batch.filter(&BooleanArray::from(is_own))?.with_keys(keys)
+            part.clone().with_keys(match &self.groups[group as usize] {
+                None => return Ok(part),
+                Some(Ok(keys)) if keys.num_rows() == rows.len() && rows.is_sorted() => {
+                    Ok(keys.clone())
+                }
+                Some(Ok(keys)) if keys.num_columns() == 0 => Ok(keys.slice(0, rows.len())),
+                Some(Ok(keys)) => Ok(take_record_batch(keys, &UInt32Array::from(rows))?),
+                Some(Err(reason)) => Err(reason.clone()),
+            })
         });
         parts.collect()
     }

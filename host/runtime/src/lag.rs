@@ -70,8 +70,11 @@ impl LagMeter {
         let (places, now) = (self.0.lock().partitions.clone(), SystemTime::now());
         let unread = places.iter().filter(|(_, place)| place.next.is_none());
         let unread: BTreeSet<_> = unread.map(|(partition, _)| partition.clone()).collect();
-        let bookmarks =
-            if unread.is_empty() { BTreeMap::new() } else { membership.bookmarks(&unread).await? };
+        let bookmarks = if unread.is_empty() {
+            BTreeMap::new()
+        } else {
+            membership.bookmarks(membership.group(), &unread).await?
+        };
         let bounds = if places.is_empty() {
             BTreeMap::new()
         } else {

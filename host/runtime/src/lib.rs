@@ -13,6 +13,7 @@
 //! This crate knows no concrete plugin.
 
 mod backoff;
+mod catalog;
 mod chain;
 mod connector;
 mod crew;
@@ -34,13 +35,16 @@ mod storm;
 mod task;
 #[cfg(test)]
 mod tests;
+mod transforms;
 mod watchdog;
 mod worker;
 
-pub use options::{Resolver, WorkerOptions};
+pub use catalog::{Definition, PluginInfo, Role};
+pub use options::{Resolver, Veto, WorkerOptions};
 pub use pipeline::KEYS;
 pub use status::{State, Status, Tally};
-pub use worker::{ConnectorInfo, Worker, WorkerError};
+pub use store::TargetState;
+pub use worker::{ConnectorInfo, OffsetOrder, Verdict, Worker, WorkerError};
 
 /// A caught panic, as the error that stops its connector.
 fn panicked(payload: &(dyn std::any::Any + Send)) -> frazil_api::Error {

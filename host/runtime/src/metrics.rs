@@ -44,6 +44,7 @@ pub(crate) fn of_connector(status: &Status, lags: BTreeMap<Arc<str>, Lag>) -> Ve
     for (name, is_so) in [
         ("running", status.state == State::Running),
         ("paused", status.state == State::Paused),
+        ("stopped", status.state == State::Stopped),
         ("failed", has_failed),
     ] {
         let state = Metric::new("frazil_connector_state", Gauge, "1 for the state that it is in.");

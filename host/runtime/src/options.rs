@@ -2,10 +2,15 @@
 
 use std::path::PathBuf;
 
-use frazil_api::{Config, ConfigError, LocalRules};
+use frazil_api::{Config, ConfigError, LocalRules, Plugins};
+
+use crate::catalog;
 
 /// Fills in the placeholders of a config's value, or says why it cannot.
 pub type Resolver = Box<dyn Fn(&str) -> Result<String, String> + Send + Sync>;
+
+/// Says why a connector must not set the key of this name.
+pub type Veto = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// A worker's settings.
 pub struct WorkerOptions {
@@ -24,6 +29,8 @@ pub struct WorkerOptions {
     pub defaults: Config,
     /// It is applied whenever a connector starts. Configs are stored with their placeholders.
     pub resolver: Resolver,
+    /// The keys that are the worker's alone.
+    pub veto: Veto,
     /// What connectors may do with local files.
     pub local_rules: LocalRules,
 }
@@ -41,14 +48,29 @@ impl WorkerOptions {
             disk: None,
             defaults: Config::new(),
             resolver,
+            veto: Box::new(|_| None),
             local_rules,
         }
     }
 
     /// A connector's config with the defaults, and with its placeholders filled in.
-    pub fn effective(&self, config: &Config) -> Result<Config, Vec<ConfigError>> {
-        let (mut all, mut errors) = (self.defaults.clone(), Vec::new());
+    pub fn effective(
+        &self,
+        plugins: &Plugins,
+        config: &Config,
+    ) -> Result<Config, Vec<ConfigError>> {
+        let mut all = self.defaults.clone();
+        for converter in ["key.converter", "value.converter"] {
+            // As in Connect, a connector that names a converter also says how it is set up.
+            let named = config.get(converter).map(|name| name.trim()).filter(|n| !n.is_empty());
+            let plugin = named.and_then(|name| catalog::find(&plugins.converters, name));
+            if plugin.is_some_and(|(_, plugin)| !plugin.shares_settings()) {
+                all.retain(|key, _| !key.starts_with(converter));
+            }
+        }
         all.extend(config.clone());
+        let vetoes = config.keys().filter_map(|key| Some(ConfigError::new(key, (self.veto)(key)?)));
+        let mut errors: Vec<ConfigError> = vetoes.collect();
         for (key, value) in all.iter_mut().filter(|(key, _)| *key != "name") {
             match (self.resolver)(value) {
                 Ok(filled) => *value = filled,

@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use frazil_api::{
     Config, ConfigError, Context, Converter, Key, Kind, MemoryBudget, Part, PerTable, PerTask,
-    Plugin, Plugins, Refused, Settings, Sink, Source, Transform,
+    Plugin, Plugins, Refused, Settings, Sink, Source,
 };
 
+use crate::catalog;
 use crate::rejects::{self, Policy};
+use crate::transforms::{Recipe, SharedPredicate};
 
 const NAME: Key = Key::new(
     "name",
     Kind::String,
     "The connector's name, within 200 bytes. Offsets are stored under it, so a new name starts anew.",
-);
-const CLASS: Key = Key::new("connector.class", Kind::String, "The sink, such as `iceberg`.");
+).required();
+pub(crate) const CLASS: Key =
+    Key::new("connector.class", Kind::String, "The sink, such as `iceberg`.").required();
 const TASKS: Key = Key::new(
     "tasks.max",
     Kind::Number,
@@ -29,8 +32,8 @@ const VALUE_CONVERTER: Key = Key::new(
 const KEY_CONVERTER: Key = Key::new(
     "key.converter",
     Kind::String,
-    "The converter of keys, `avro` unless set. It is used only if the sink or a transform needs \
-     keys. Its settings start with `key.converter.`, and default to those of the values'.",
+    "The converter of keys, which is that of values unless set. It is used only if the sink or a \
+     transform needs keys. Its settings start with `key.converter.`.",
 );
 const TRANSFORMS: Key =
     Key::new("transforms", Kind::List, "The aliases of the transforms to apply, in order.");
@@ -38,6 +41,23 @@ const TRANSFORM_TYPE: Key = Key::new(
     "transforms.<alias>.type",
     Kind::String,
     "The transform of that alias. Its settings start with `transforms.<alias>.`.",
+);
+const TRANSFORM_PREDICATE: Key = Key::new(
+    "transforms.<alias>.predicate",
+    Kind::String,
+    "The alias of a predicate. The transform then applies only to the records for which it holds.",
+);
+const TRANSFORM_NEGATE: Key = Key::new(
+    "transforms.<alias>.negate",
+    Kind::Boolean,
+    "Applies it to the other records instead.",
+)
+.or("false");
+const PREDICATES: Key = Key::new("predicates", Kind::List, "The aliases of the predicates.");
+const PREDICATE_TYPE: Key = Key::new(
+    "predicates.<alias>.type",
+    Kind::String,
+    "The predicate of that alias. Its settings start with `predicates.<alias>.`.",
 );
 const COMMIT_PROCESSORS: Key = Key::new(
     "commit.processors",
@@ -54,6 +74,10 @@ pub const KEYS: &[Key] = &[
     KEY_CONVERTER,
     TRANSFORMS,
     TRANSFORM_TYPE,
+    TRANSFORM_PREDICATE,
+    TRANSFORM_NEGATE,
+    PREDICATES,
+    PREDICATE_TYPE,
     COMMIT_PROCESSORS,
     rejects::TOLERANCE,
     rejects::LOG,
@@ -61,11 +85,10 @@ pub const KEYS: &[Key] = &[
     rejects::STORM_PAUSE,
 ];
 
-/// Settings of Kafka Connect that would change the result, and that we do not implement.
-const UNSUPPORTED: &[Key] = &[Key::new("transforms.<alias>.predicate", Kind::String, "")];
-
 /// Read by the sinks that can keep dead letters.
 const DEAD_LETTER_TABLE: Key = Key::new("errors.deadletterqueue.table.name", Kind::String, "");
+
+const TYPE: Key = Key::new("type", Kind::String, "It names the plugin.");
 
 /// A stage, with the name of its plugin.
 type Named<T> = (&'static str, PerTask<T>);
@@ -74,7 +97,7 @@ pub(crate) struct Pipeline {
     pub source: Box<dyn Source>,
     pub converter: Named<dyn Converter>,
     pub key_converter: Option<PerTask<dyn Converter>>,
-    pub transforms: Vec<Named<dyn Transform>>,
+    pub transforms: Vec<Recipe>,
     pub sink: Arc<dyn Sink>,
     pub sink_name: &'static str,
     pub policy: Policy,
@@ -108,11 +131,7 @@ impl Pipeline {
         let tasks = settings.number(&TASKS, 1..=1024);
         let source = plugins.source.configure(settings, context);
         let value_converter = converter(plugins, settings, Part::Value, context);
-        let transforms: Vec<_> = settings
-            .list(&TRANSFORMS)
-            .iter()
-            .map(|alias| transform(plugins, settings, alias, context))
-            .collect();
+        let transforms = transforms(plugins, settings, context);
         let processors = commit_processors(plugins, settings, context);
         let of_sink =
             context.clone().with_commit_processors(processors.clone().unwrap_or_default());
@@ -127,15 +146,18 @@ impl Pipeline {
         if !processors?.is_empty() && !sink.runs_commit_processors() {
             return Err(settings.refuse(COMMIT_PROCESSORS.name, "this sink runs none; remove it"));
         }
-        let needs_keys = sink.needs_keys() || transforms.iter().flatten().any(|(_, needs)| *needs);
-        let value_converter = value_converter?;
+        let needs_keys =
+            sink.needs_keys() || transforms.iter().flatten().any(|recipe| recipe.needs_keys);
         let key_converter = needs_keys.then(|| converter(plugins, settings, Part::Key, context));
+        if !needs_keys && settings.text(&KEY_CONVERTER).is_some() {
+            find(&plugins.converters, settings, &KEY_CONVERTER)?;
+        }
         general?;
         Ok(Self {
             source: source?,
-            converter: value_converter,
+            converter: value_converter?,
             key_converter: key_converter.transpose()?.map(|(_, make)| make),
-            transforms: transforms.into_iter().map(|made| Ok(made?.0)).collect::<Result<_, _>>()?,
+            transforms: transforms?,
             sink: sink.into(),
             sink_name,
             policy: policy?,
@@ -152,12 +174,8 @@ fn check_general(settings: &Settings, name: &str) -> Result<(), Refused> {
         let rule = "must have 1 to 200 bytes, no control characters, and no space at either end";
         result = Err(settings.refuse(NAME.name, rule));
     }
-    for (key, value) in settings.entries().filter(|(_, value)| !value.is_empty()) {
-        if UNSUPPORTED.iter().any(|unsupported| unsupported.capture(key).is_some()) {
-            result = Err(settings.refuse(key, "is not supported by this version; remove it"));
-        } else if value.contains('\0') {
-            result = Err(settings.refuse(key, "holds a NUL character; remove it"));
-        }
+    for (key, _) in settings.entries().filter(|(_, value)| value.contains('\0')) {
+        result = Err(settings.refuse(key, "holds a NUL character; remove it"));
     }
     result
 }
@@ -168,27 +186,71 @@ fn converter(
     part: Part,
     context: &Context,
 ) -> Result<Named<dyn Converter>, Refused> {
-    let of_values = settings.under("value.converter.");
-    let (key, own) = match part {
-        Part::Key => (KEY_CONVERTER, settings.under("key.converter.").or(&of_values)),
-        _ => (VALUE_CONVERTER, of_values),
-    };
+    let is_own = part == Part::Key && settings.text(&KEY_CONVERTER).is_some();
+    let key = if is_own { KEY_CONVERTER } else { VALUE_CONVERTER };
     let default = plugins.converters.first().and_then(|plugin| plugin.names().first());
     let (name, plugin) = find(&plugins.converters, settings, &default.map_or(key, |n| key.or(n)))?;
+    let mut own =
+        settings.under(if part == Part::Key { "key.converter." } else { "value.converter." });
+    if plugin.shares_settings() || !is_own {
+        own = own.or(&settings.under("value.converter."));
+    }
     Ok((name, plugin.configure(&own, part, context)?))
 }
 
-/// A transform, and whether it needs keys.
-fn transform(
+fn transforms(
     plugins: &Plugins,
     settings: &Settings,
-    alias: &str,
     context: &Context,
-) -> Result<(Named<dyn Transform>, bool), Refused> {
-    let settings = settings.under(&format!("transforms.{alias}."));
-    let key = Key::new("type", Kind::String, "It names the transform.");
-    let (name, plugin) = find(&plugins.transforms, &settings, &key)?;
-    Ok(((name, plugin.configure(&settings, context)?), plugin.needs_keys()))
+) -> Result<Vec<Recipe>, Refused> {
+    let (transforms, predicates) = (aliases(settings, &TRANSFORMS), aliases(settings, &PREDICATES));
+    let predicates: Vec<_> = predicates?
+        .into_iter()
+        .map(|alias| {
+            let own = settings.under(&format!("predicates.{alias}."));
+            let made = find(&plugins.predicates, &own, &TYPE)
+                .and_then(|(_, p)| p.configure(&own, context));
+            (alias, made.map(Arc::new))
+        })
+        .collect();
+    let recipes = transforms?.into_iter().map(|alias| {
+        let own = settings.under(&format!("transforms.{alias}."));
+        let condition = condition(&own, &predicates);
+        let (name, plugin) = find(&plugins.transforms, &own, &TYPE)?;
+        let (transform, needs_keys) = (plugin.configure(&own, context)?, plugin.needs_keys());
+        Ok(Recipe { plugin: name, transform, condition: condition?, needs_keys })
+    });
+    recipes.collect::<Vec<_>>().into_iter().collect()
+}
+
+fn aliases<'a>(settings: &'a Settings, key: &Key) -> Result<Vec<&'a str>, Refused> {
+    let all = settings.list(key);
+    match (1..all.len()).find(|&at| all[..at].contains(&all[at])) {
+        Some(at) => Err(settings.refuse(key.name, format!("has `{}` twice", all[at]))),
+        None => Ok(all),
+    }
+}
+
+fn condition(
+    settings: &Settings,
+    predicates: &[(&str, Result<SharedPredicate, Refused>)],
+) -> Result<Option<(SharedPredicate, bool)>, Refused> {
+    let negate = Key::new("negate", Kind::Boolean, "").or("false");
+    let is_negated = settings.boolean(&negate)?;
+    let Some(wanted) = settings.text(&Key::new("predicate", Kind::String, "")) else {
+        return if is_negated {
+            Err(settings.refuse(negate.name, "needs a predicate"))
+        } else {
+            Ok(None)
+        };
+    };
+    match predicates.iter().find(|(alias, _)| *alias == wanted) {
+        Some((_, predicate)) => Ok(Some((predicate.clone()?, !is_negated))),
+        None => {
+            Err(settings
+                .refuse("predicate", format!("`{wanted}` is not in predicates; add it there")))
+        }
+    }
 }
 
 fn commit_processors(
@@ -217,11 +279,8 @@ fn named<'a, P: Plugin + ?Sized>(
     key: &Key,
     wanted: &str,
 ) -> Result<(&'static str, &'a P), Refused> {
-    let found = plugins.iter().find_map(|plugin| {
-        Some((*plugin.names().iter().find(|name| **name == wanted)?, &**plugin))
-    });
-    found.ok_or_else(|| {
-        let known: Vec<&str> = plugins.iter().flat_map(|plugin| plugin.names()).copied().collect();
+    catalog::find(plugins, wanted).ok_or_else(|| {
+        let known: Vec<&str> = plugins.iter().filter_map(|p| p.names().first()).copied().collect();
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         settings
             .refuse(key.name, format!("no plugin is called `{wanted}`; this worker has: {known}"))

@@ -7,6 +7,8 @@ use frazil_api::{Config, ConfigError, Key, Kind, Plugins};
 use parking_lot::RwLock;
 use regex::Regex;
 
+use crate::catalog::Role;
+
 pub(crate) const MASK: &str = "********";
 /// Hiding anything shorter would garble ordinary words.
 const LEAST_HIDDEN_BYTES: usize = 6;
@@ -67,12 +69,21 @@ pub fn hide(secret: &str) {
 }
 
 /// Tells which settings are secret: those that a plugin declares so, and others by their names.
-pub(crate) struct Secrets(Vec<Key>);
+pub(crate) struct Secrets {
+    keys: Vec<Key>,
+    /// The secret keys of plugins whose settings stand under a prefix.
+    endings: Vec<String>,
+}
 
 impl Secrets {
     pub(crate) fn of(plugins: &Plugins) -> Self {
         let of_sinks = plugins.sinks.iter().flat_map(|sink| sink.keys());
-        Self(of_sinks.chain(plugins.source.keys()).chain(crate::KEYS).copied().collect())
+        let prefixed = crate::catalog::list(plugins).into_iter().filter(|p| p.role != Role::Sink);
+        let passwords = prefixed.flat_map(|p| p.keys).filter(|key| key.kind == Kind::Password);
+        Self {
+            keys: of_sinks.chain(plugins.source.keys()).chain(crate::KEYS).copied().collect(),
+            endings: passwords.map(|key| format!(".{}", key.name)).collect(),
+        }
     }
 
     /// The config as replies show it.
@@ -125,7 +136,9 @@ impl Secrets {
     }
 
     fn is_secret(&self, name: &str) -> bool {
-        match self.0.iter().find(|key| key.capture(name).is_some()) {
+        let keys = self.keys.iter().filter(|key| key.capture(name).is_some());
+        match keys.min_by_key(|key| key.kind != Kind::Password) {
+            None if self.endings.iter().any(|ending| name.ends_with(ending)) => true,
             Some(key) if key.kind == Kind::Password => true,
             // A table's name says nothing about the value.
             Some(key) if !key.name.ends_with('>') => false,
@@ -140,7 +153,10 @@ mod tests {
 
     #[test]
     fn a_config_read_back_and_put_again_keeps_its_secrets() {
-        let secrets = Secrets(vec![Key::new("table.<t>.sort-by", Kind::String, "")]);
+        let secrets = Secrets {
+            keys: vec![Key::new("table.<t>.sort-by", Kind::String, "")],
+            endings: vec![],
+        };
         let cases = [
             ("a.sasl.jaas.config", r#"X required password="opensesame";"#, MASK),
             ("a.ssl.keystore.key", "PEM", MASK),

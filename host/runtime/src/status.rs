@@ -1,7 +1,7 @@
 //! What a connector tells the operator, and above all what it is waiting for.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,8 @@ pub enum State {
     Running,
     /// It has committed what it had read, and reads no more.
     Paused,
+    /// It has committed what it had read, has no tasks, and has left its group.
+    Stopped,
     /// It has stopped for this reason, and needs an operator.
     Failed(String),
 }
@@ -60,8 +62,26 @@ pub(crate) enum Subject {
 }
 
 /// Where the parts of one connector post their troubles.
+#[derive(Clone)]
+pub(crate) struct Board(Arc<Mutex<Posts>>, Arc<LagMeter>, ActiveTopics);
+
+/// The topics that a connector has had records from. They outlast its restarts.
 #[derive(Clone, Default)]
-pub(crate) struct Board(Arc<Mutex<Posts>>, Arc<LagMeter>);
+pub(crate) struct ActiveTopics(Arc<Mutex<BTreeSet<Arc<str>>>>);
+
+impl ActiveTopics {
+    pub(crate) fn note(&self, topic: &Arc<str>) {
+        self.0.lock().insert(topic.clone());
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.0.lock().iter().map(ToString::to_string).collect()
+    }
+
+    pub(crate) fn reset(&self) {
+        self.0.lock().clear();
+    }
+}
 
 #[derive(Default)]
 struct Posts {
@@ -81,6 +101,14 @@ struct Post {
 }
 
 impl Board {
+    pub(crate) fn new(topics: ActiveTopics) -> Self {
+        Self(Arc::default(), Arc::default(), topics)
+    }
+
+    pub(crate) fn topics(&self) -> &ActiveTopics {
+        &self.2
+    }
+
     pub(crate) fn status(&self, should_pause: bool, tasks: usize) -> Status {
         let posts = self.0.lock();
         let state = match &posts.failure {

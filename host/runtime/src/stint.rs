@@ -48,11 +48,12 @@ impl Stint {
         // Another worker may still be committing. In this order, the floors cannot be ahead of the
         // stored offsets, nor those ahead of the log's end.
         let topic_ids = membership.topic_ids(partitions).await?;
-        let bookmarks = membership.bookmarks(partitions).await?;
-        let mut wanted = frazil_api::Claim::default();
-        (wanted.partitions, wanted.topic_ids) = (partitions.clone(), topic_ids.clone());
-        wanted.witnesses = bookmarks.values().filter_map(floor::witness).collect();
+        // A foreign member that has joined since would be moving the bookmarks too.
+        membership.check_members().await?;
+        let bookmarks = membership.bookmarks(membership.group(), partitions).await?;
+        let mut wanted = floor::claim(partitions, &topic_ids, &bookmarks);
         wanted.surveyor = Some(membership.clone());
+        wanted.log = Some(membership.clone());
         let session = pipeline.sink.claim(&wanted).await?;
         let bounds = membership.bounds(partitions).await?;
 
@@ -118,6 +119,7 @@ impl Stint {
     async fn publish(&mut self) -> Result<()> {
         let Some(ends) = &self.flushed else { return Ok(()) };
         self.claim.check_topics().await?;
+        fail_point!("round.before-commit");
         self.claim.session.commit(&self.starts..ends).await?;
         self.committed = ends.clone();
         self.flushed = None;

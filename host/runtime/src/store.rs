@@ -17,7 +17,44 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub config: Config,
-    pub paused: bool,
+    paused: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    stopped: bool,
+}
+
+/// The state that an operator wants a connector in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TargetState {
+    /// It reads.
+    #[default]
+    Running,
+    /// It keeps its partitions, and reads nothing.
+    Paused,
+    /// It has no partitions, so that its offsets can be altered.
+    Stopped,
+}
+
+impl Order {
+    pub(crate) fn new(config: Config, state: TargetState) -> Self {
+        Self {
+            config,
+            paused: state == TargetState::Paused,
+            stopped: state == TargetState::Stopped,
+        }
+    }
+
+    pub(crate) fn state(&self) -> TargetState {
+        match (self.stopped, self.paused) {
+            (true, _) => TargetState::Stopped,
+            (false, true) => TargetState::Paused,
+            (false, false) => TargetState::Running,
+        }
+    }
+
+    /// Pauses it, unless it is stopped.
+    pub(crate) fn pause(&mut self) {
+        self.paused = !self.stopped;
+    }
 }
 
 /// A JSON file with one entry for each connector, replaced whole and atomically.
@@ -113,8 +150,10 @@ mod tests {
     #[test]
     fn version_1_of_both_files_is_read() {
         let orders = br#"{"v":1,"connectors":{"a":{"config":{"topics":"t"},"paused":true}}}"#;
-        let expected = Order { config: [("topics".into(), "t".into())].into(), paused: true };
+        let expected = Order::new([("topics".into(), "t".into())].into(), TargetState::Paused);
         assert_eq!(parse::<BTreeMap<String, Order>>(orders).unwrap()["a"], expected);
+        let stopped = br#"{"v":1,"connectors":{"config":{},"paused":false,"stopped":true}}"#;
+        assert_eq!(parse::<Order>(stopped).unwrap().state(), TargetState::Stopped);
         let state = br#"{"v":1,"connectors":{"a":{"key":"value"}}}"#;
         assert_eq!(parse::<BTreeMap<String, Config>>(state).unwrap()["a"]["key"], "value");
     }

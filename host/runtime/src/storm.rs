@@ -55,8 +55,7 @@ impl StormGuard {
             return;
         }
         let name = self.connector.clone();
-        let saved =
-            self.orders.update(|orders| _ = orders.entry(name).and_modify(|o| o.paused = true));
+        let saved = self.orders.update(|orders| _ = orders.entry(name).and_modify(Order::pause));
         if let Err(error) = saved.await {
             tracing::warn!("the pause will not outlast a restart: {error}");
         }

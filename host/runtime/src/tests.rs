@@ -99,6 +99,15 @@ impl Membership for Toy {
         Vec::new()
     }
 
+    async fn leave(&self) {}
+}
+
+#[async_trait]
+impl Log for Toy {
+    fn group(&self) -> &str {
+        "toys"
+    }
+
     async fn topic_ids(&self, _: &BTreeSet<Partition>) -> Result<TopicIds> {
         Ok(TopicIds::new())
     }
@@ -107,7 +116,11 @@ impl Membership for Toy {
         Ok([(Partition::new("t", 0), Bounds::new(0, LOG.len() as i64, 0))].into())
     }
 
-    async fn bookmarks(&self, _: &BTreeSet<Partition>) -> Result<BTreeMap<Partition, Bookmark>> {
+    async fn bookmarks(
+        &self,
+        _: &str,
+        _: &BTreeSet<Partition>,
+    ) -> Result<BTreeMap<Partition, Bookmark>> {
         Ok(BTreeMap::new())
     }
 
@@ -118,8 +131,6 @@ impl Membership for Toy {
     fn reader(&self, from: &Offsets, _: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(Toy { next: from[&Partition::new("t", 0)] as usize, ..Toy::default() }))
     }
-
-    async fn leave(&self) {}
 }
 
 impl Reader for Toy {

@@ -25,7 +25,7 @@ const TIMEOUT_MS = 10_000;
 const HISTORY_MS = 600_000;
 const FIRST_TABLES = 10;
 /** In the order in which connectors are listed. */
-const STATES = ["failed", "waiting", "running", "paused"];
+const STATES = ["failed", "waiting", "running", "paused", "stopped"];
 /** @type {Record<string, string>} */
 const REASONS = {
   active: "the slowest active partition",

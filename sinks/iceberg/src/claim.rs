@@ -1,17 +1,18 @@
-//! Loads the tables' offsets for a session, and carries out an operator's change of them.
+//! Loads the tables' offsets for a session, and refuses those that cannot be followed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::{Claim, Error, ErrorKind, Offsets, Result, TopicIds};
+use frazil_api::{Claim, Error, ErrorKind, Offsets, Result};
 use frazil_iceberg_table::Table;
 use iceberg::TableIdent;
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Place};
 use crate::commit::{Hold, land_empty};
 use crate::committer::Committer;
 use crate::config::{TableConfig, table_name};
-use crate::ledger::{KnownTable, Ledger, OffsetChange};
+use crate::ledger::{KnownTable, Ledger};
+use crate::offsets::{order, succession, takeover};
 use crate::session::Session;
 use crate::tables::Tables;
 use crate::target::Target;
@@ -21,20 +22,23 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
     shared.reports.forget_missing();
     let mut ledger = Ledger::load(&**shared.context.state()).await?;
     let targets = targets(shared, &ledger, &claim.witnesses);
-    finish_change(shared, &mut ledger, &targets).await?;
-    let stored = load_checkpoints(&targets).await?;
+    order::finish(shared, &mut ledger, &targets).await?;
+    let mut tables = load_all(&targets).await?;
     let hold = Hold {
-        epoch: newest_epoch(&ledger, &stored),
+        epoch: newest_epoch(&ledger, &read_all(&targets, &tables, Place::read)?),
         partitions: claim.partitions.clone(),
         topic_ids: claim.topic_ids.clone(),
+        log_range: succession::log_range(shared, claim).await?,
+        old_group: takeover::old_group(shared, claim).to_owned(),
         names: Default::default(),
     };
+    takeover::inspect(shared, claim, &hold, &targets, &mut tables).await?;
 
     // A witness that is missing vouches for nothing, and is no table of ours.
     let is_ours = |target: &Target| target.uuid().is_some() || !shared.config.routing.is_open();
-    let ours = targets.into_iter().zip(stored).filter(|(target, _)| is_ours(target));
-    let committers = ours.map(async |(target, stored)| {
-        let checkpoint = accept(&target, stored, &hold).await.map_err(|e| target.blame(e))?;
+    let ours = targets.into_iter().zip(tables).filter(|(target, _)| is_ours(target));
+    let committers = ours.map(async |(target, table)| {
+        let checkpoint = accept(&target, table, &hold).await.map_err(|e| target.blame(e))?;
         target.try_options().await;
         Ok(Committer::new(target, Some(checkpoint)))
     });
@@ -55,12 +59,17 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
 /// The checkpoint from which a session goes on with a table, unless that would be a guess.
 pub(crate) async fn accept(
     target: &Target,
-    stored: Option<Checkpoint>,
+    table: Option<Table>,
     hold: &Hold,
 ) -> Result<Checkpoint> {
     hold.check_name(target)?;
+    let stored = match table {
+        Some(table) => target.place.read(&succession::follow(target, table, hold).await?)?,
+        None => None,
+    };
     let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(hold.epoch));
     if checkpoint.epoch != hold.epoch || checkpoint.undoes_change {
+        remember(target).await?;
         return Err(Error::fatal(
             "it missed a change of the connector's offsets, or was rolled back to before one; \
              alter the offsets again",
@@ -76,21 +85,15 @@ pub(crate) async fn accept(
     Ok(checkpoint)
 }
 
-pub(crate) async fn alter_offsets(
-    shared: &Arc<Shared>,
-    starts: &Offsets,
-    topic_ids: &TopicIds,
-) -> Result<()> {
-    let mut ledger = Ledger::load(&**shared.context.state()).await?;
-    let targets = targets(shared, &ledger, &BTreeSet::new());
-    finish_change(shared, &mut ledger, &targets).await?;
-    let epoch = newest_epoch(&ledger, &load_checkpoints(&targets).await?) + 1;
-
-    // The order is durable before any table follows it, so a crash cannot leave it half done.
-    ledger.tables = known_tables(&targets);
-    ledger.change = Some(OffsetChange::new(epoch, starts, topic_ids));
-    ledger.save(&**shared.context.state()).await?;
-    finish_change(shared, &mut ledger, &targets).await
+/// Adds a table that only other workers have met, so that the next change of offsets reaches it.
+async fn remember(target: &Target) -> Result<()> {
+    let state = &**target.shared.context.state();
+    let mut ledger = Ledger::load(state).await?;
+    if ledger.uuid(&target.config).is_some() {
+        return Ok(());
+    }
+    ledger.tables.extend(known_tables([target]));
+    ledger.save(state).await
 }
 
 /// The tables that exist, as the ledger lists them.
@@ -131,12 +134,21 @@ pub(crate) fn targets(
     targets.collect()
 }
 
-async fn load_checkpoints(targets: &[Target]) -> Result<Vec<Option<Checkpoint>>> {
-    let loads = targets.iter().map(async |target| {
-        let read = |table: Option<Table>| table.map_or(Ok(None), |table| target.place.read(&table));
-        target.load().await.and_then(read).map_err(|error| target.blame(error))
-    });
+pub(crate) async fn load_all(targets: &[Target]) -> Result<Vec<Option<Table>>> {
+    let loads = targets.iter().map(async |target| target.load().await.map_err(|e| target.blame(e)));
     side_by_side(loads.collect()).await.into_iter().collect()
+}
+
+pub(crate) fn read_all(
+    targets: &[Target],
+    tables: &[Option<Table>],
+    read: fn(&Place, &Table) -> Result<Option<Checkpoint>>,
+) -> Result<Vec<Option<Checkpoint>>> {
+    let each = targets.iter().zip(tables).map(|(target, table)| {
+        let stored = table.as_ref().map_or(Ok(None), |table| read(&target.place, table));
+        stored.map_err(|error| target.blame(error))
+    });
+    each.collect()
 }
 
 /// Dead letters never decide where reading resumes, so their table just follows the epoch.
@@ -149,7 +161,7 @@ async fn open_dead_letters(target: &Target, hold: &Hold) -> Result<Checkpoint> {
         let stored = target.place.read(table)?;
         let outdated = stored.filter(|stored| stored.epoch != hold.epoch || stored.undoes_change);
         Ok(outdated.map(|mut stored| {
-            stored.adopt(hold.epoch, &Offsets::new(), &hold.topic_ids);
+            stored.follow_order(hold.epoch, &Offsets::new(), &hold.topic_ids);
             stored
         }))
     };
@@ -158,29 +170,9 @@ async fn open_dead_letters(target: &Target, hold: &Hold) -> Result<Checkpoint> {
     checkpoint.check_topics(&hold.topic_ids).map(|()| checkpoint)
 }
 
-fn newest_epoch(ledger: &Ledger, stored: &[Option<Checkpoint>]) -> u64 {
+pub(crate) fn newest_epoch(ledger: &Ledger, stored: &[Option<Checkpoint>]) -> u64 {
     let epochs = stored.iter().flatten().map(|checkpoint| checkpoint.epoch);
     epochs.chain(ledger.change.as_ref().map(|change| change.epoch)).max().unwrap_or(0)
-}
-
-/// Has each known table adopt a pending change. That takes a snapshot: a property fences nobody.
-async fn finish_change(shared: &Shared, ledger: &mut Ledger, targets: &[Target]) -> Result<()> {
-    let Some(change) = ledger.change.as_mut().filter(|change| change.is_pending) else {
-        return Ok(());
-    };
-    let starts = change.starts();
-    for target in targets.iter().filter(|target| target.uuid().is_some()) {
-        let adopt = |table: &Table| {
-            let mut checkpoint = target.place.read(table)?.unwrap_or_default();
-            Ok((checkpoint.epoch < change.epoch).then(|| {
-                checkpoint.adopt(change.epoch, &starts, &change.topic_ids);
-                checkpoint
-            }))
-        };
-        land_empty(target, adopt).await.map_err(|error| target.blame(error))?;
-    }
-    change.is_pending = false;
-    ledger.save(&**shared.context.state()).await
 }
 
 /// Until a snapshot says what is to be replayed, an outside expiry could erase the evidence.

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use frazil_api::{Error, Offsets, Partition, Result, TopicIds, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
-use frazil_iceberg_table::{self as table, Draft, Stamp, Table};
+use frazil_iceberg_table::{self as table, Draft, Inventory, Revision, Stamp, Table};
 use iceberg::TableIdent;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::checkpoint::{Checkpoint, property_key};
+use crate::checkpoint::{Checkpoint, Place, property_key};
 use crate::processing::{self, Evidence};
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
@@ -21,6 +21,10 @@ pub(crate) struct Hold {
     pub epoch: u64,
     pub partitions: BTreeSet<Partition>,
     pub topic_ids: TopicIds,
+    /// The offsets that the connector's partitions hold, if tables may have to be filled again.
+    pub log_range: (Offsets, Offsets),
+    /// The group of the Kafka Connect sink that the connector may be continuing.
+    pub old_group: String,
     /// By UUID and branch, the name under which the session writes a table.
     pub names: Mutex<HashMap<(Uuid, String), TableIdent>>,
 }
@@ -63,6 +67,8 @@ impl Hold {
 #[derive(Clone, Default)]
 pub(crate) struct Notes {
     pub checkpoint: Option<Checkpoint>,
+    /// By name, the checkpoints of connectors that it takes over from.
+    pub of_others: Vec<(String, Checkpoint)>,
     pub summary: HashMap<String, String>,
     pub properties: HashMap<String, String>,
 }
@@ -103,9 +109,14 @@ pub(crate) async fn land(
         }
         check_columns(draft.files(), &table)?;
         let Some(notes) = author.prepare(&table, draft).await? else { return Ok(table) };
-        let (Notes { checkpoint, mut summary, mut properties }, stamp) =
+        let (Notes { checkpoint, of_others, mut summary, mut properties }, stamp) =
             (notes, Stamp::next(&table));
-        if let Some([of_summary, of_table]) = checkpoint.map(|c| target.place.entries(c, stamp)) {
+        let of_others = of_others.into_iter().map(|(name, checkpoint)| {
+            Place::new(&name, &target.place.branch).entries(checkpoint, stamp)
+        });
+        for [of_summary, of_table] in
+            of_others.chain(checkpoint.map(|c| target.place.entries(c, stamp)))
+        {
             summary.extend(of_summary);
             properties.extend(of_table);
         }
@@ -144,6 +155,28 @@ pub(crate) async fn land_empty(
     target: &Target,
     decide: impl Fn(&Table) -> Result<Option<Checkpoint>> + Send,
 ) -> Result<Table> {
+    land_turn(target, move |table| Ok(decide(table)?.map(Turn::to))).await
+}
+
+/// A change of offsets that comes without new rows.
+pub(crate) struct Turn {
+    pub checkpoint: Checkpoint,
+    pub of_others: Vec<(String, Checkpoint)>,
+    /// Whether it removes all rows. A tag then keeps the snapshot before it.
+    pub empties_table: bool,
+}
+
+impl Turn {
+    pub(crate) fn to(checkpoint: Checkpoint) -> Self {
+        Self { checkpoint, of_others: Vec::new(), empties_table: false }
+    }
+}
+
+/// Commits the turn that `decide` makes, unless it makes none.
+pub(crate) async fn land_turn(
+    target: &Target,
+    decide: impl Fn(&Table) -> Result<Option<Turn>> + Send,
+) -> Result<Table> {
     let mut draft = Draft::new(&target.place.branch, Vec::new());
     land(target, &mut draft, &mut Deciding(target, decide)).await
 }
@@ -151,15 +184,27 @@ pub(crate) async fn land_empty(
 struct Deciding<'a, F>(&'a Target, F);
 
 #[async_trait]
-impl<F: Fn(&Table) -> Result<Option<Checkpoint>> + Send> Author for Deciding<'_, F> {
-    async fn prepare(&mut self, table: &Table, _: &mut Draft) -> Result<Option<Notes>> {
+impl<F: Fn(&Table) -> Result<Option<Turn>> + Send> Author for Deciding<'_, F> {
+    async fn prepare(&mut self, table: &Table, draft: &mut Draft) -> Result<Option<Notes>> {
         let Self(target, decide) = self;
-        let Some(made) = decide(table)? else { return Ok(None) };
+        let Some(Turn { checkpoint, of_others, empties_table }) = decide(table)? else {
+            return Ok(None);
+        };
+        let branch = &target.place.branch;
+        if let Some(head) = table.head(branch).filter(|_| empties_table) {
+            let emptied = async {
+                let parent = Inventory::default().at_head(table, branch, usize::MAX).await?;
+                let removed = parent.files().cloned().collect();
+                let tag = Some(format!("frazil-replaced-{}", head.snapshot_id()));
+                draft.revise(table, Revision { parent, removed, tag, ..Revision::default() }).await
+            };
+            emptied.await.map_err(|error| target.remedy(error))?;
+        }
         // After a rollback or a change of offsets, the processors have state to set right.
-        let entries =
-            Evidence::default().entries((target, table), made.epoch, &Offsets::new(), None)?;
-        let notes = Notes { checkpoint: Some(made), ..Notes::default() };
-        Ok(Some(processing::note(entries, &target.place.branch, notes)))
+        let (evidence, ends) = (Evidence::of_no_rows(empties_table), Offsets::new());
+        let entries = evidence.entries((target, table), checkpoint.epoch, &ends, None)?;
+        let notes = Notes { checkpoint: Some(checkpoint), of_others, ..Notes::default() };
+        Ok(Some(processing::note(entries, branch, notes)))
     }
 }
 

@@ -17,6 +17,7 @@ use crate::checkpoint::Checkpoint;
 use crate::claim;
 use crate::commit::{Author, Hold, Notes, land, land_empty};
 use crate::config::Routing;
+use crate::offsets::takeover;
 use crate::processing::{self, Evidence};
 use crate::target::Target;
 use crate::upsert::{Changes, Gaps, Recent, Upserts};
@@ -134,7 +135,8 @@ impl Committer {
     pub(crate) async fn admit(&self, hold: &Hold, writer: &SchemaRef) -> Result<&Checkpoint> {
         let target = &self.target;
         let admit = async || {
-            let mut table = target.load_or_create(writer).await?;
+            let table = target.load_or_create(writer).await?;
+            let mut table = takeover::meet_named(target, table, hold).await?;
             let branch = &target.place.branch;
             let is_missing = |table: &Table| table.metadata.snapshot_for_ref(branch).is_none();
             if branch != MAIN_BRANCH && is_missing(&table) {
@@ -145,7 +147,7 @@ impl Committer {
                 })
                 .await?;
             }
-            let checkpoint = claim::accept(target, target.place.read(&table)?, hold).await?;
+            let checkpoint = claim::accept(target, Some(table), hold).await?;
             if hold.partitions.iter().any(|p| checkpoint.replay_until(p).is_some()) {
                 *self.backlog.lock() = Backlog::SetAside(None);
             }

@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 pub(crate) struct Ledger {
     v: u32,
     pub tables: Vec<KnownTable>,
-    pub change: Option<OffsetChange>,
+    pub change: Option<Order>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,12 +29,17 @@ pub(crate) struct KnownTable {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct OffsetChange {
+pub(crate) struct Order {
     pub epoch: u64,
     /// Whether some table may not have adopted it yet.
     pub is_pending: bool,
     pub topic_ids: TopicIds,
     starts: BTreeMap<String, BTreeMap<i32, i64>>,
+    /// The tables that it empties, and those in which it takes over from other connectors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<KnownTable>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taken_over: Vec<KnownTable>,
 }
 
 impl Default for Ledger {
@@ -75,13 +80,14 @@ impl KnownTable {
     }
 }
 
-impl OffsetChange {
+impl Order {
     pub(crate) fn new(epoch: u64, offsets: &Offsets, topic_ids: &TopicIds) -> Self {
         let mut starts = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (partition, &offset) in offsets {
             starts.entry(partition.topic.to_string()).or_default().insert(partition.index, offset);
         }
-        Self { epoch, is_pending: true, topic_ids: topic_ids.clone(), starts }
+        let (topic_ids, replaced, taken_over) = (topic_ids.clone(), Vec::new(), Vec::new());
+        Self { epoch, is_pending: true, topic_ids, starts, replaced, taken_over }
     }
 
     pub(crate) fn starts(&self) -> Offsets {

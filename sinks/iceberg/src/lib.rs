@@ -1,7 +1,8 @@
 //! The Iceberg sink: which rows go to which table in what shape, and the offsets stored with them.
 //!
 //! `docs/exactly-once.md` argues the protocol. Its rules live in [`checkpoint`] (what a table
-//! stores), [`commit`] (the compare-and-swap), [`session`] (the order of a round), [`ledger`] (known tables) and [`claim`] (start-up).
+//! stores), [`commit`] (the compare-and-swap), [`session`] (the order of a round), [`ledger`] (known tables), [`claim`] (start-up)
+//! and [`offsets`] (orders and takeovers).
 //!
 //! This crate knows nothing of Kafka's client or of Avro.
 
@@ -14,6 +15,7 @@ mod config;
 mod dead_letters;
 mod definition;
 mod ledger;
+mod offsets;
 mod outline;
 mod pacing;
 mod processing;
@@ -35,8 +37,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{
-    Claim, Context, Key, Maintenance, Offsets, Plugin, Refused, Result, Settings, Sink, SinkPlugin,
-    SinkSession, TopicIds, async_trait,
+    Claim, Context, Key, Maintenance, OffsetChange, Plugin, Refused, Result, Settings, Sink,
+    SinkPlugin, SinkSession, StoredOffsets, async_trait,
 };
 use frazil_iceberg_table::Catalog;
 use frazil_iceberg_table::data::Spilling;
@@ -56,11 +58,15 @@ pub struct IcebergPlugin;
 
 impl Plugin for IcebergPlugin {
     fn names(&self) -> &'static [&'static str] {
-        &["iceberg", config::APACHE_CLASS]
+        &["iceberg", config::APACHE_CLASS, config::TABULAR_CLASS]
     }
 
     fn keys(&self) -> &'static [Key] {
         &config::KEYS
+    }
+
+    fn keys_under(&self, name: &str) -> &'static [Key] {
+        config::keys_under(name)
     }
 }
 
@@ -164,8 +170,12 @@ impl Sink for IcebergSink {
         Ok(upkeep::on_request(&self.0, request).await)
     }
 
-    async fn alter_offsets(&self, starts: &Offsets, topic_ids: &TopicIds) -> Result<()> {
-        claim::alter_offsets(&self.0, starts, topic_ids).await
+    async fn offsets(&self, claim: &Claim) -> Result<StoredOffsets> {
+        offsets::stored(&self.0, claim).await
+    }
+
+    async fn alter_offsets(&self, claim: &Claim, change: &OffsetChange) -> Result<()> {
+        offsets::order::give(&self.0, claim, change).await
     }
 }
 

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use crate::claim::{known_tables, witness_of};
 use crate::committer::Committer;
 use crate::config::Routing;
-use crate::ledger::{Ledger, OffsetChange};
+use crate::ledger::{Ledger, Order};
 use crate::processing::Harvest;
-use crate::side_by_side;
 use crate::tables::Tables;
 use crate::write::Writer;
+use crate::{offsets, side_by_side};
 
 /// The most tables without new rows that one round looks at. They take turns.
 const MAX_IDLE_CHECKS: usize = 100;
@@ -45,7 +45,7 @@ impl Session {
         has_retired: bool,
         surveyor: Option<Arc<dyn Surveyor>>,
     ) -> Self {
-        let ordered_starts = ledger.change.as_ref().map(OffsetChange::starts).unwrap_or_default();
+        let ordered_starts = ledger.change.as_ref().map(Order::starts).unwrap_or_default();
         let tables = Arc::new(tables);
         tables.shared.lookout.follow(surveyor.as_ref());
         tables.shared.upkeep.follow(&tables);
@@ -98,31 +98,14 @@ impl SinkSession for Session {
     }
 
     fn progress(&self, partition: &Partition) -> Progress {
-        let (committers, ordered) =
-            (self.tables.active(), self.ordered_starts.get(partition).copied());
-        let mut progress = Progress::default();
-        progress.is_routed = !matches!(self.routing(), Routing::Everywhere(_));
-        progress.has_retired_targets = self.has_retired;
-        for committer in &committers {
-            progress.add_target(committer.next(partition).or(ordered));
-        }
-        if self.routing().is_open() {
-            // It stands for the tables that this worker has yet to meet.
-            progress.add_target(ordered);
-        }
-        // Where every record goes to every table, one that is behind the others lacks records, be
-        // it restored from a backup or back in the config after an absence.
-        let owed_to_all = progress.highest.filter(|_| !progress.is_routed);
-        for committer in &committers {
+        let targets = self.tables.active().into_iter().map(|committer| {
             let rolled_back =
                 committer.claimed().and_then(|claimed| claimed.replay_until(partition));
-            if let (Some(next), Some(until)) =
-                (committer.next(partition), rolled_back.max(owed_to_all))
-                && next < until
-            {
-                progress.add_replay(next, until);
-            }
-        }
+            (committer.next(partition), rolled_back)
+        });
+        let ordered = self.ordered_starts.get(partition).copied();
+        let mut progress = offsets::progress(self.routing(), &targets.collect::<Vec<_>>(), ordered);
+        progress.has_retired_targets = self.has_retired;
         progress
     }
 

@@ -14,6 +14,8 @@ pub struct Commit<'a> {
     pub connector: &'a str,
     /// The number of times that an operator has altered its offsets.
     pub epoch: u64,
+    /// Whether the commit removes all rows, so that the table can be filled again.
+    pub empties_table: bool,
     /// The table as it is before the commit.
     pub table: &'a dyn TableState,
     /// The partitions that this worker has. A commit that only stores offsets has none.
@@ -36,6 +38,7 @@ impl<'a> Commit<'a> {
         Self {
             connector,
             epoch,
+            empties_table: false,
             table,
             positions: &NONE,
             survey,

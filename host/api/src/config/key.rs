@@ -26,6 +26,8 @@ pub struct Key {
     pub kind: Kind,
     /// The value when none is set.
     pub default: Option<&'static str>,
+    /// Whether every config must set it.
+    pub is_required: bool,
     /// What it does, addressed to the operator.
     pub doc: &'static str,
 }
@@ -33,7 +35,13 @@ pub struct Key {
 impl Key {
     /// Defines a key with no default.
     pub const fn new(name: &'static str, kind: Kind, doc: &'static str) -> Self {
-        Self { name, kind, default: None, doc }
+        Self { name, kind, default: None, is_required: false, doc }
+    }
+
+    /// Tells clients that the key must be set. The plugin still has to check that.
+    #[must_use]
+    pub const fn required(self) -> Self {
+        Self { is_required: true, ..self }
     }
 
     /// Gives the key a default.

@@ -99,6 +99,11 @@ impl Settings {
         value.map(|value| value.trim()).filter(|value| !value.is_empty()).or(key.default)
     }
 
+    /// The value of a key exactly as it was given, even if it is empty.
+    pub fn verbatim(&self, key: &Key) -> Option<&str> {
+        self.config.get(&format!("{}{}", self.prefix, key.name)).map(String::as_str).or(key.default)
+    }
+
     /// The value of a key that must have one.
     pub fn required(&self, key: &Key) -> Result<&str, Refused> {
         self.text(key).ok_or_else(|| self.refuse(key.name, format!("must be set. {}", key.doc)))

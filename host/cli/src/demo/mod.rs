@@ -5,6 +5,7 @@ mod registry;
 mod report;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use frazil_api::{Config, Plugins};
@@ -15,6 +16,7 @@ use rdkafka::mocking::MockCluster;
 use self::orders::{Shop, Version};
 use crate::Failure;
 use crate::args::DemoArgs;
+use crate::logging::Levels;
 use crate::server::{BOOTSTRAP_SERVERS, Door, Server};
 
 const CONNECTOR: &str = "orders";
@@ -25,7 +27,11 @@ const ORDERS: i64 = 10_000;
 const STEPS: i64 = 4;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(crate) async fn run(args: DemoArgs, plugins: Plugins) -> Result<(), Failure> {
+pub(crate) async fn run(
+    args: DemoArgs,
+    plugins: Plugins,
+    levels: Arc<Levels>,
+) -> Result<(), Failure> {
     let data_dir = fresh_folder(args.data_dir)?;
     let kafka = MockCluster::new(1)?;
     kafka.create_topic(TOPIC, PARTITIONS, 1)?;
@@ -41,9 +47,9 @@ pub(crate) async fn run(args: DemoArgs, plugins: Plugins) -> Result<(), Failure>
     };
     let config = connector_config(&registry_url);
     println!("Creating the connector `{CONNECTOR}`:\n{}\n", serde_json::to_string_pretty(&config)?);
-    let connector = NewConnector { name: CONNECTOR.into(), config, paused: false };
-    let door = Door { listen: args.listen, certificate: None, credentials: Default::default() };
-    let mut server = Server::start(plugins, options, door, vec![connector]).await?;
+    let connector = NewConnector { name: CONNECTOR.into(), config, state: Default::default() };
+    let mut server =
+        Server::start(plugins, options, Door::open(args.listen), levels, vec![connector]).await?;
 
     let worker = server.worker.clone();
     tokio::select! {

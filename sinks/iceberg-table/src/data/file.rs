@@ -20,8 +20,8 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::Layout;
 use super::metrics::{Metrics, NanCounts};
-use crate::storage::{NewFile, Receipt};
 use crate::{Error, LiveFile, Result, Role};
+use frazil_storage::{NewFile, Receipt};
 
 /// A finished data file, which may still be on its way to the store. Until a commit of it is attempted, dropping it deletes the file.
 ///

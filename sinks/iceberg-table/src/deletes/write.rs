@@ -17,8 +17,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use super::Positions;
 use super::vector::Puffin;
 use crate::data::{Layout, arrow_fields, failed};
-use crate::storage::Receipt;
 use crate::{Error, LiveFile, Result, Storage, Table};
+use frazil_storage::Receipt;
 
 const BATCH_ROWS: usize = 4096;
 /// A Puffin file is built in memory, so a further one starts at this size.

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use frazil_api::{Key, Kind};
 
-use super::{catalog, maintenance, watermark};
+use super::{catalog, existing, maintenance, watermark};
 
 pub(super) const TABLES: Key = Key::new(
     "iceberg.tables",
@@ -319,6 +319,10 @@ const OWN: &[Key] = &[
     maintenance::SNAPSHOT_MIN_KEEP,
     maintenance::ORPHAN_MIN_AGE,
     maintenance::DELETE_ORPHANS,
+    existing::EXISTING_ROWS,
+    existing::CHECK,
+    existing::CONTROL_TOPIC,
+    existing::CONTROL_GROUP,
     SPILL,
     SPILL_CODEC,
     SPILL_MAX_RUNS,
@@ -352,9 +356,9 @@ pub(super) const IGNORED: &[Key] = &[
     foreign("iceberg.control.commit.threads"),
     foreign("iceberg.control.commit.timeout-ms"),
     foreign("iceberg.control.group-id-prefix"),
-    foreign("iceberg.control.topic"),
     foreign("iceberg.coordinator-executor-keep-alive-timeout-ms"),
     foreign("iceberg.coordinator.transactional.prefix"),
+    foreign("iceberg.coordinator.transactional.suffix"),
     foreign("iceberg.hadoop-conf-dir"),
     foreign("iceberg.hadoop.<property>"),
     foreign("iceberg.kafka.<property>"),

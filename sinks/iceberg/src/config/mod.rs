@@ -1,6 +1,7 @@
 //! The sink's settings, checked without any I/O.
 
 mod catalog;
+mod existing;
 mod keyed;
 mod keys;
 mod maintenance;
@@ -13,14 +14,18 @@ mod spill;
 mod spread;
 mod watermark;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use frazil_api::{Key, Refused, Settings};
+use frazil_api::{Key, Kind, Refused, Settings};
 use frazil_iceberg_table::data::WriteProperties;
 use iceberg::TableIdent;
+use parking_lot::Mutex;
 
 pub(crate) use self::catalog::catalog;
+pub(crate) use self::existing::Existing;
+use self::existing::TakeoverConfig;
 pub(crate) use self::keyed::{DEBEZIUM_PLACEHOLDER, Input, Keyed, OnTruncate};
 pub(crate) use self::keys::KEYS;
 use self::keys::*;
@@ -36,6 +41,7 @@ pub(crate) use self::spread::Spread;
 use crate::schema::Rules;
 
 pub(crate) const APACHE_CLASS: &str = "org.apache.iceberg.connect.IcebergSinkConnector";
+pub(crate) const TABULAR_CLASS: &str = "io.tabular.iceberg.connect.IcebergSinkConnector";
 const MAX_INTERVAL_MS: u64 = 7 * 24 * 3600 * 1000;
 
 pub(crate) struct SinkConfig {
@@ -54,12 +60,16 @@ pub(crate) struct SinkConfig {
     pub commit_interval: Duration,
     pub commit_bytes: Option<u64>,
     pub maintenance: MaintenanceConfig,
+    pub existing_rows: Existing,
+    pub takeover: TakeoverConfig,
 }
 
 impl SinkConfig {
     pub(crate) fn read(settings: &Settings) -> Result<Self, Refused> {
-        let is_apache = settings.entries().any(|entry| entry == ("connector.class", APACHE_CLASS));
-        let or_apache = |key: Key, default| if is_apache { key.or(default) } else { key };
+        let class =
+            settings.text(&Key::new("connector.class", Kind::String, "")).unwrap_or_default();
+        let is_apache = is_apache(class);
+        let of_class = |key: Key| if is_apache { with_apache_default(key) } else { key };
 
         let foreign_keys = check_foreign_keys(settings);
         let routing = Routing::read(settings);
@@ -75,15 +85,16 @@ impl SinkConfig {
         let all = listed.map(|listed| listed.into_iter().chain(of_letters).collect::<Vec<_>>());
         let options = TableOptions::read(settings, all.as_deref());
         let max_tables = settings.number(&MAX_TABLES, 1..=1_000_000);
-        let auto_create = settings.boolean(&or_apache(AUTO_CREATE, "false"));
-        let rules = rules(settings, &or_apache(EVOLVE_SCHEMA, "false"));
-        let interval_ms =
-            settings.number(&or_apache(COMMIT_INTERVAL, "300000"), 1..=MAX_INTERVAL_MS);
+        let auto_create = settings.boolean(&of_class(AUTO_CREATE));
+        let rules = rules(settings, &of_class(EVOLVE_SCHEMA));
+        let interval_ms = settings.number(&of_class(COMMIT_INTERVAL), 1..=MAX_INTERVAL_MS);
         let commit_interval = interval_ms.map(Duration::from_millis);
         let commit_bytes = maintenance::optional(settings, &COMMIT_BYTES, 1..=1 << 50);
         let maintenance = MaintenanceConfig::read(settings, commit_interval.unwrap_or_default());
         let create_properties = properties(settings, &AUTO_CREATE_PROPS);
         let write_properties = properties(settings, &WRITE_PROPS);
+        let existing_rows = Existing::read(settings);
+        let takeover = TakeoverConfig::read(settings, class == TABULAR_CLASS);
         let retired = settings.list(&RETIRED);
         if all.is_some() && !retired.is_empty() {
             return Err(
@@ -113,6 +124,8 @@ impl SinkConfig {
             commit_interval: commit_interval?,
             commit_bytes: commit_bytes?,
             maintenance: maintenance?,
+            existing_rows: existing_rows?,
+            takeover: takeover?,
         })
     }
 
@@ -138,12 +151,37 @@ fn rules(settings: &Settings, evolve: &Key) -> Result<Rules, Refused> {
     })
 }
 
+/// This covers the Tabular sink, and the short forms that Connect takes.
+fn is_apache(class: &str) -> bool {
+    class.contains("IcebergSink")
+}
+
+fn with_apache_default(key: Key) -> Key {
+    let defaults = [(AUTO_CREATE, "false"), (EVOLVE_SCHEMA, "false"), (COMMIT_INTERVAL, "300000")];
+    defaults.iter().find(|(own, _)| own.name == key.name).map_or(key, |(_, value)| key.or(value))
+}
+
+pub(crate) fn keys_under(class: &str) -> &'static [Key] {
+    static OF_APACHE: LazyLock<Vec<Key>> =
+        LazyLock::new(|| KEYS.iter().copied().map(with_apache_default).collect());
+    if is_apache(class) { &OF_APACHE } else { &KEYS }
+}
+
+/// Whether this is the first time that a key is seen, since a form may validate at every keystroke.
+fn is_news(name: &str) -> bool {
+    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut seen = SEEN.lock();
+    seen.len() < 1000 && seen.insert(name.to_owned())
+}
+
 fn check_foreign_keys(settings: &Settings) -> Result<(), Refused> {
     let mut result = settings.refuse_unknown("iceberg.", &[&KEYS, IGNORED, UNSUPPORTED].concat());
     for (name, value) in settings.entries() {
         let is_in = |keys: &[Key]| keys.iter().any(|key| key.capture(name).is_some());
         if is_in(IGNORED) && !is_in(&KEYS) {
-            tracing::info!("{name} has no job in Frazil and is ignored");
+            if is_news(name) {
+                tracing::info!("{name} has no job in Frazil and is ignored");
+            }
         } else if is_in(UNSUPPORTED) && !value.is_empty() && !value.eq_ignore_ascii_case("false") {
             result = Err(settings.refuse(name, "is not supported by this version; remove it"));
         }

@@ -95,9 +95,15 @@ pub(crate) struct Evidence {
     /// The rows of all tables, by round.
     source: Vec<Arc<Accumulators>>,
     withheld: Vec<Entries>,
+    empties_table: bool,
 }
 
 impl Evidence {
+    /// That of a commit which adds no rows.
+    pub(crate) fn of_no_rows(empties_table: bool) -> Self {
+        Self { empties_table, ..Self::default() }
+    }
+
     pub(crate) fn add_round(
         &mut self,
         rows: Option<Arc<Accumulators>>,
@@ -126,6 +132,7 @@ impl Evidence {
         let mut commit = Commit::new(shared.context.connector(), epoch, &branch);
         (commit.positions, commit.survey, commit.rejected) =
             (&positions, survey, self.own.rejected);
+        commit.empties_table = self.empties_table;
         commit.goes_by_topic = shared.config.routing.goes_by_topic();
         let none = target.processors.accumulators();
         let rows = self.own.rows.as_ref().unwrap_or(&none);
@@ -144,7 +151,8 @@ impl Evidence {
 
 /// Adds entries to a snapshot. The sink's own are not theirs to replace.
 pub(crate) fn note(entries: Vec<Entries>, branch: &str, notes: Notes) -> Notes {
-    let mut all = Notes { checkpoint: notes.checkpoint, ..Notes::default() };
+    let mut all =
+        Notes { checkpoint: notes.checkpoint, of_others: notes.of_others, ..Notes::default() };
     for entries in entries {
         all.summary.extend(entries.summary);
         all.properties.extend(entries.properties);

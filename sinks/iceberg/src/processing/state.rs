@@ -2,9 +2,9 @@
 
 use frazil_api::{Grain, TableState};
 use frazil_iceberg_table::Table;
-use iceberg::spec::{MAIN_BRANCH, PrimitiveType, Transform};
+use iceberg::spec::{PrimitiveType, Transform};
 
-use crate::checkpoint::{OFFSETS, Place, property_key};
+use crate::checkpoint::{Place, connectors, property_key};
 
 pub(crate) struct Branch<'a> {
     place: &'a Place,
@@ -58,18 +58,12 @@ impl TableState for Branch<'_> {
     }
 
     fn connectors(&self) -> Vec<&str> {
-        let names = self.table.metadata.properties().keys().filter_map(|key| {
-            let name = key.strip_prefix(OFFSETS)?;
-            match self.branch() {
-                // An `@` is that of another branch's property, unless a summary has it too.
-                MAIN_BRANCH => {
-                    (!name.contains('@') || self.in_summary(key).is_some()).then_some(name)
-                }
-                branch => name.strip_suffix(branch)?.strip_suffix('@'),
-            }
-        });
-        let mut names: Vec<&str> = names.collect();
-        names.sort_unstable();
+        let is_retired = |name: &str| {
+            let stored = Place::new(name, self.branch()).last(self.table);
+            stored.is_some_and(|stored| stored.is_handed_over())
+        };
+        let mut names = connectors(self.table, self.branch());
+        names.retain(|name| !is_retired(name));
         names
     }
 

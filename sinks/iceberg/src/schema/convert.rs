@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
-use arrow_array::{ArrayRef, Decimal128Array, FixedSizeBinaryArray, Int64Array, StringArray};
+use arrow_array::{
+    ArrayRef, Decimal128Array, FixedSizeBinaryArray, Float64Array, Int64Array, StringArray,
+};
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, Field, TimeUnit};
 use iceberg::spec::PrimitiveType;
@@ -46,6 +48,22 @@ pub(crate) fn conversion(
         (A::Int32 | A::Float32, P::Double)
         | (A::Timestamp(_, Some(_)), P::String)
         | (A::Utf8 | A::FixedSizeBinary(_), P::Binary) => Box::new(move |values| cast(values, &to)),
+        // JSON does not tell a whole number from a fraction that happens to be one.
+        (A::Int64, P::Double | P::Float) => Box::new(move |numbers| {
+            let (numbers, near) =
+                (numbers.as_primitive::<Int64Type>(), cast(&cast(numbers, &to)?, &A::Float64)?);
+            let exact =
+                numbers.iter().zip(near.as_primitive::<Float64Type>()).map(|(number, near)| {
+                    near.filter(|&near| Some(near as i128) == number.map(i128::from))
+                });
+            cast(&exact.collect::<Float64Array>(), &to)
+        }),
+        (A::Int32 | A::Int64, &P::Decimal { precision, scale }) => Box::new(move |numbers| {
+            let fit = |number: i64| fit_decimal(number.into(), 0, precision, scale);
+            Ok(Arc::new(
+                raw(numbers)?.unary_opt::<_, Decimal128Type>(fit).with_data_type(to.clone()),
+            ))
+        }),
         (A::Float64, P::Float) => Box::new(|doubles| {
             let exact = |value: f64| {
                 Some(value as f32).filter(|&f| f64::from(f) == value || value.is_nan())

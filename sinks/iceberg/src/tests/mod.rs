@@ -13,7 +13,7 @@ use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use frazil_api::{
     Batch, DiskBudget, Exchange, MemoryBudget, MemoryState, Partition, Record, RecordsBuilder,
-    Route,
+    Route, TopicIds,
 };
 use frazil_iceberg_table::{self as table, NewTable, Table};
 use futures::TryStreamExt;
@@ -137,8 +137,10 @@ impl Lake {
     }
 
     fn alter(&self, tables: &str, offset: i64) -> Result<()> {
-        let starts = [(Partition::new("t", 0), offset)].into();
-        self.runtime.block_on(self.sink(tables).alter_offsets(&starts, &ids()))
+        let (mut claim, mut change) = (Claim::default(), frazil_api::OffsetChange::default());
+        (claim.topic_ids, change.starts) = (ids(), [(Partition::new("t", 0), offset)].into());
+        change.existing_rows = Some(frazil_api::ExistingRows::Keep);
+        self.runtime.block_on(self.sink(tables).alter_offsets(&claim, &change))
     }
 
     fn table(&self, name: &str) -> Table {

@@ -155,7 +155,8 @@ impl CommitProcessor for Watermark {
         }
         let Sighting { grain, watermark: published, finalized_through, .. } = self.sight(table);
         let stored = Frontiers::stored(table, commit.connector)?;
-        let is_reset = stored.as_ref().is_some_and(|stored| stored.epoch != commit.epoch);
+        let is_reset = commit.empties_table
+            || stored.as_ref().is_some_and(|stored| stored.epoch != commit.epoch);
         let published = published.filter(|_| !is_reset);
         let stored = stored.filter(|_| !is_reset).unwrap_or_else(|| Frontiers::new(commit.epoch));
         let mut own =

@@ -37,7 +37,9 @@ impl<'a> Texts<'a> {
                 Piece::Topic => Part::Fixed(Cow::Borrowed(batch.topic())),
                 Piece::Record => {
                     let name = batch.values().schema_ref().metadata().get(metadata::RECORD);
-                    let name = name.ok_or_else(|| unroutable("its value is not a named record"))?;
+                    let name = name
+                        .filter(|name| !name.is_empty())
+                        .ok_or_else(|| unroutable("its value is not a named record"))?;
                     let short = name.rsplit('.').next().filter(|_| has_namespace);
                     Part::Fixed(short.unwrap_or(name).into())
                 }
@@ -57,8 +59,7 @@ impl<'a> Texts<'a> {
                 Part::Column(_, values) if values.is_valid(row) => values.value(row),
                 Part::Column(path, _) => return Err(unroutable(format!("field {path} is null"))),
                 Part::Header(name) => {
-                    let value =
-                        self.batch.origins().header(self.batch.indexes()[row] as usize, name);
+                    let value = self.batch.header(row, name);
                     let text = value.and_then(|value| str::from_utf8(value).ok());
                     text.ok_or_else(|| unroutable(format!("header {name} is missing or not text")))?
                 }

@@ -10,9 +10,9 @@ use reqwest::header::AUTHORIZATION;
 use reqwest::{Request, RequestBuilder, Url};
 use tokio::sync::OnceCell;
 
-use crate::properties::Checked;
-use crate::storage::{aws_credentials, aws_region};
 use crate::{Misconfigured, Properties};
+use frazil_storage::Checked;
+use frazil_storage::{aws_credentials, aws_region};
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);
 

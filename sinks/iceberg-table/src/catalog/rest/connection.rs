@@ -17,8 +17,8 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::auth::Auth;
-use crate::properties::Checked;
 use crate::{Error, Misconfigured, Properties, Result};
+use frazil_storage::Checked;
 
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 /// Iceberg's own status for a token that has expired.

@@ -17,9 +17,9 @@ use serde_json::{Value, json};
 
 use self::connection::{Connection, Reply};
 use super::{Catalog, NewTable};
-use crate::properties::Checked;
-use crate::storage::{Grant, Vended};
 use crate::{Error, Properties, Result, Storage, Table};
+use frazil_storage::Checked;
+use frazil_storage::{Grant, Vended};
 
 pub(super) struct RestCatalog {
     connection: Arc<Connection>,

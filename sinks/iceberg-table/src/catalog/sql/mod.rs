@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use self::postgres::Postgres;
 use self::sqlite::Sqlite;
 use super::{Catalog, NewTable};
-use crate::properties::Checked;
 use crate::{Error, Misconfigured, Properties, Result, Storage, Table};
+use frazil_storage::Checked;
 
 const LAYOUT: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (

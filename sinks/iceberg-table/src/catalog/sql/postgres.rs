@@ -15,8 +15,8 @@ use tokio_postgres::{Client, Config};
 use url::Url;
 
 use super::{Database, LAYOUT};
-use crate::properties::Checked;
 use crate::{Error, Misconfigured, Properties, Result};
+use frazil_storage::Checked;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(30);

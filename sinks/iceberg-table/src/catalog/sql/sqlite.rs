@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, params_from_iter};
 
 use super::{Database, LAYOUT};
-use crate::properties::Checked;
 use crate::{Error, Misconfigured, Result, Storage, blocking};
+use frazil_storage::Checked;
 
 pub(super) struct Sqlite {
     path: PathBuf,

@@ -8,12 +8,12 @@ mod merge;
 mod run;
 mod sizes;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_buffer::ScalarBuffer;
 use fail::fail_point;
+pub use frazil_storage::Disk;
 use serde::Serialize;
 
 use self::bucket::Bucket;
@@ -44,18 +44,6 @@ impl Spilling {
     pub fn within(self, bytes: usize) -> Self {
         Self { fan_in: self.fan_in.min(bytes / (2 * SLICE_BYTES)).max(2), ..self }
     }
-}
-
-/// A folder for scratch files, with a cap on their size.
-pub trait Disk: Send + Sync {
-    /// A path that has never been used.
-    fn new_path(&self) -> PathBuf;
-
-    /// Asks for room just before so many bytes are written.
-    fn reserve(&self, bytes: u64) -> bool;
-
-    /// Gives room back.
-    fn release(&self, bytes: u64);
 }
 
 /// What a shortage of memory has cost.

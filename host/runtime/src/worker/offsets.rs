@@ -1,0 +1,188 @@
+//! Shows and alters a connector's offsets, which its sink stores and its floors follow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fail::fail_point;
+use frazil_api::{
+    Bookmark, Bounds, Claim, Error, ErrorKind, ExistingRows, Log, OffsetChange, Offsets, Partition,
+    Result, Sink, StoredOffsets,
+};
+use tracing::Instrument;
+
+use super::{Outcome, Worker, WorkerError};
+use crate::floor::{self, Facts};
+use crate::handle;
+use crate::store::TargetState;
+
+/// Long enough for a group to forget a worker that has crashed.
+const AWAIT_EMPTY_GROUP: Duration = Duration::from_secs(15);
+
+/// An operator's request to move offsets.
+pub struct OffsetOrder {
+    /// The new offsets, where none resets a partition. Without the map, all are reset.
+    pub offsets: Option<BTreeMap<Partition, Option<i64>>>,
+    /// What becomes of rows that would be written again.
+    pub existing_rows: Option<ExistingRows>,
+}
+
+impl Worker {
+    /// For each partition, the offset before which the sink has all its records.
+    pub async fn offsets(&self, name: &str) -> Outcome<Offsets> {
+        let pipeline = self.configure(name, &self.find(name)?.0.config)?;
+        let read = async {
+            let visit = Visit::new(pipeline.source.visit().await?).await?;
+            let stored = pipeline.sink.offsets(&visit.claim).await?;
+            let reached = visit.claim.partitions.iter().filter_map(|partition| {
+                let offset =
+                    visit.facts(partition, &stored).reached(visit.bookmarks.get(partition))?;
+                Some((partition.clone(), offset))
+            });
+            Ok(reached.collect())
+        };
+        read.instrument(handle::span(name))
+            .await
+            .map_err(|error| failure(error, WorkerError::Conflict))
+    }
+
+    /// Moves the offsets of a stopped connector.
+    pub async fn alter_offsets(&self, name: &str, order: &OffsetOrder) -> Outcome<()> {
+        let _turn = self.turn().await?;
+        let (stored, _) = self.find(name)?;
+        if stored.state() != TargetState::Stopped {
+            return Err(WorkerError::Refused(format!(
+                "Connector {name} must be in the STOPPED state before its offsets can be modified; \
+                 send PUT /connectors/{name}/stop first"
+            )));
+        }
+        let pipeline = self.configure(name, &stored.config)?;
+        let refused = |error| failure(error, WorkerError::Refused);
+        let log = pipeline.source.visit().await.map_err(refused)?;
+        if !becomes_empty(&*log).await.map_err(refused)? {
+            return Err(WorkerError::Conflict(format!(
+                "Consumer group {} still has members; stop the connector on every worker",
+                log.group()
+            )));
+        }
+        let alter = async { Visit::new(log).await?.alter(&*pipeline.sink, order).await };
+        alter.instrument(handle::span(name)).await.map_err(refused)?;
+        // What the old sink has seen of its targets no longer holds.
+        self.launch(name, stored);
+        Ok(())
+    }
+}
+
+fn failure(error: Error, for_good: fn(String) -> WorkerError) -> WorkerError {
+    match error.kind() {
+        ErrorKind::Retry | ErrorKind::Reread => WorkerError::Unavailable(error.to_string()),
+        _ => for_good(error.to_string()),
+    }
+}
+
+async fn becomes_empty(log: &dyn Log) -> Result<bool> {
+    let began = Instant::now();
+    while log.members(log.group()).await? > 0 {
+        if began.elapsed() > AWAIT_EMPTY_GROUP {
+            return Ok(false);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(true)
+}
+
+/// A look at all of a connector's partitions.
+struct Visit {
+    log: Arc<dyn Log>,
+    claim: Claim,
+    bookmarks: BTreeMap<Partition, Bookmark>,
+}
+
+impl Visit {
+    async fn new(log: Arc<dyn Log>) -> Result<Self> {
+        let partitions =
+            log.survey(&BTreeSet::new()).await?.partitions(|_, topic| topic.is_subscribed);
+        let (topic_ids, bookmarks) = match partitions.is_empty() {
+            true => Default::default(),
+            false => {
+                (log.topic_ids(&partitions).await?, log.bookmarks(log.group(), &partitions).await?)
+            }
+        };
+        Ok(Self { claim: floor::claim(&partitions, &topic_ids, &bookmarks), log, bookmarks })
+    }
+
+    fn facts<'a>(&'a self, partition: &'a Partition, stored: &StoredOffsets) -> Facts<'a> {
+        Facts {
+            partition,
+            topic_id: self.claim.topic_ids.get(&partition.topic),
+            epoch: stored.epoch,
+            progress: stored.progress.get(partition).copied().unwrap_or_default(),
+        }
+    }
+
+    async fn alter(&self, sink: &dyn Sink, order: &OffsetOrder) -> Result<()> {
+        let wanted = self.wanted(sink, order).await?;
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let bounds = self.log.bounds(&self.claim.partitions).await?;
+        let mut change = OffsetChange::default();
+        for (partition, offset) in &wanted {
+            change
+                .starts
+                .insert(partition.clone(), start(partition, *offset, bounds.get(partition))?);
+        }
+        change.earliest = bounds.into_iter().map(|(p, bounds)| (p, bounds.earliest)).collect();
+        (change.existing_rows, change.is_reset) = (order.existing_rows, order.offsets.is_none());
+        sink.alter_offsets(&self.claim, &change).await?;
+        tracing::info!(partitions = wanted.len(), "altered the offsets");
+
+        fail_point!("floor.before-order");
+        let stored = sink.offsets(&self.claim).await?;
+        let floors = self.claim.partitions.iter().filter_map(|partition| {
+            let (facts, old) = (self.facts(partition, &stored), self.bookmarks.get(partition));
+            let floor = match change.starts.get(partition) {
+                Some(&start) => facts.ordered(old, start, wanted[partition].is_none()),
+                None => facts.renewed(old?)?,
+            };
+            Some((partition.clone(), floor))
+        });
+        self.log.save_bookmarks(&floors.collect()).await
+    }
+
+    /// The order, and a reset for what it leaves of a recreated topic.
+    async fn wanted(
+        &self,
+        sink: &dyn Sink,
+        order: &OffsetOrder,
+    ) -> Result<BTreeMap<Partition, Option<i64>>> {
+        let all = self.claim.partitions.iter().map(|partition| (partition.clone(), None));
+        let Some(given) = &order.offsets else { return Ok(all.collect()) };
+        if let Some(unknown) = given.keys().find(|p| !self.claim.partitions.contains(p)) {
+            return Err(Error::fatal(format!(
+                "{unknown} does not exist, or is not among the connector's topics"
+            )));
+        }
+        let stored = sink.offsets(&self.claim).await?;
+        let is_recreated = |partition: &Partition| {
+            let of_floor = self.bookmarks.get(partition).and_then(floor::topic_id);
+            let mut earlier = of_floor.iter().chain(stored.topic_ids.get(&partition.topic));
+            self.claim
+                .topic_ids
+                .get(&partition.topic)
+                .is_some_and(|now| earlier.any(|id| id != now))
+        };
+        Ok(all.filter(|(partition, _)| is_recreated(partition)).chain(given.clone()).collect())
+    }
+}
+
+fn start(partition: &Partition, wanted: Option<i64>, bounds: Option<&Bounds>) -> Result<i64> {
+    let &Bounds { earliest, end, start, .. } =
+        bounds.ok_or_else(|| Error::retry(format!("{partition} has no offsets")))?;
+    match wanted.unwrap_or(start) {
+        offset if (earliest..=end).contains(&offset) => Ok(offset),
+        offset => Err(Error::fatal(format!(
+            "{partition} has no offset {offset}; choose one from {earliest} to {end}"
+        ))),
+    }
+}

@@ -1,0 +1,86 @@
+//! Errors, sorted by what is known about a table or a file afterwards.
+
+use std::fmt;
+
+/// The result of an operation on a table.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What an [`Error`] means for the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Someone else changed the table first. Nothing was written; reload and decide again.
+    Conflict,
+    /// The catalog or the storage failed. A commit may have landed, or may still land.
+    Unavailable,
+    /// New files cannot be committed, so their rows must be written again.
+    Lost,
+    /// The request is wrong, and repeating it will not help.
+    Invalid,
+}
+
+/// A failure, worded for the operator.
+#[derive(Clone, Debug)]
+pub struct Error {
+    /// What it means for the caller.
+    pub kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// Makes an [`ErrorKind::Conflict`] error.
+    pub fn conflict(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Conflict, message: message.to_string() }
+    }
+
+    /// Makes an [`ErrorKind::Unavailable`] error.
+    pub fn unavailable(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Unavailable, message: message.to_string() }
+    }
+
+    /// Makes an [`ErrorKind::Lost`] error.
+    pub fn lost(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Lost, message: message.to_string() }
+    }
+
+    /// Makes an [`ErrorKind::Invalid`] error.
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::Invalid, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(feature = "iceberg")]
+impl From<iceberg::Error> for Error {
+    fn from(error: iceberg::Error) -> Self {
+        match error.kind() {
+            iceberg::ErrorKind::CatalogCommitConflicts => Self::conflict(error),
+            _ => Self::invalid(error),
+        }
+    }
+}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+/// Runs work that blocks, off the async threads. A panic in it is passed on.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let span = tracing::Span::current();
+    let job = tokio::task::spawn_blocking(move || span.in_scope(work));
+    match job.await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(cancelled)) => Err(Error::unavailable(cancelled)),
+    }
+}
