@@ -20,6 +20,8 @@ use serde_json::Value;
 
 const MAX_HEADER_BYTES: usize = 16 << 20;
 const MAX_BODY_BYTES: usize = 256 << 20;
+/// Room for a usual batch, so that its sender need not take turns with its reader.
+const SOCKET_BYTES: usize = 1 << 20;
 /// The lines of standard error that a trace quotes, and the length at which a line is cut in two.
 const LAST_LINES: usize = 20;
 const MAX_LINE_BYTES: u64 = 1000;
@@ -80,7 +82,7 @@ impl Child {
     pub(crate) fn call<T: DeserializeOwned>(
         &mut self,
         request: &Value,
-        body: &[u8],
+        body: &[Vec<u8>],
     ) -> Result<(T, Vec<u8>)> {
         let running = self.running.as_ref().map_err(Error::clone)?;
         let step = request["op"].as_str().unwrap_or_default();
@@ -149,6 +151,10 @@ impl Running {
     /// from it until the last commit, and lets us end what it has started.
     fn spawn(path: &Path, name: &str) -> io::Result<Self> {
         let ((input, its_input), (output, its_output)) = (UnixStream::pair()?, UnixStream::pair()?);
+        for sender in [&input, &its_output] {
+            // The system may grant less, which only costs speed.
+            let _ = socket2::SockRef::from(sender).set_send_buffer_size(SOCKET_BYTES);
+        }
         let mut command = Command::new(path);
         for (variable, _) in std::env::vars_os() {
             if ["FRAZIL_", "CONNECT_"]
@@ -177,14 +183,15 @@ impl Running {
     fn exchange<T: DeserializeOwned>(
         &self,
         request: &Value,
-        body: &[u8],
+        body: &[Vec<u8>],
         deadline: Instant,
     ) -> Result<(T, Vec<u8>), Fault> {
         let (mut input, mut output) = (Timed(&self.input, deadline), Timed(&self.output, deadline));
         let header = request.to_string();
-        let lengths = [header.len(), body.len()].map(|length| (length as u32).to_le_bytes());
+        let lengths = [header.len(), body.iter().map(Vec::len).sum()]
+            .map(|length| (length as u32).to_le_bytes());
         input.write_all(&[lengths.as_flattened(), header.as_bytes()].concat())?;
-        input.write_all(body)?;
+        body.iter().try_for_each(|part| input.write_all(part))?;
 
         let mut lengths = [[0; 4]; 2];
         output.read_exact(lengths.as_flattened_mut())?;

@@ -9,20 +9,22 @@ use arrow_array::{
 };
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
-use arrow_ipc::writer::StreamWriter;
+use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions, write_message};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 use arrow_select::concat::concat_batches;
 use frazil_api::{Batch, Error, Rejects, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
+
 /// The header of a request about these records.
 pub(crate) fn header(op: &str, batch: &Batch) -> Value {
     json!({"op": op, "topic": &**batch.topic(), "source_topic": &**batch.origins().topic()})
 }
 
-/// Replaces `body` with the records.
-pub(crate) fn encode(batch: &Batch, with_keys: bool, body: &mut Vec<u8>) -> Result<()> {
+/// The records as a stream, in parts, since joining those would copy all the data again.
+pub(crate) fn encode(batch: &Batch, with_keys: bool) -> Result<Vec<Vec<u8>>> {
     let (origins, records) = (batch.origins(), || batch.indexes().iter().map(|&at| at as usize));
     let record = |fields: &RecordBatch| Arc::new(StructArray::from(fields.clone())) as ArrayRef;
     let values = if batch.is_tombstones() {
@@ -51,9 +53,17 @@ pub(crate) fn encode(batch: &Batch, with_keys: bool, body: &mut Vec<u8>) -> Resu
     ];
     let keys = batch.keys().ok().filter(|_| with_keys).map(|keys| ("key", record(keys), false));
     let all = RecordBatch::try_from_iter_with_nullable(columns.into_iter().chain(keys))?;
-    body.clear();
-    let mut writer = StreamWriter::try_new(body, all.schema_ref())?;
-    Ok(writer.write(&all).and_then(|()| writer.finish())?)
+    let (generator, options) = (IpcDataGenerator::default(), IpcWriteOptions::default());
+    let mut known = DictionaryTracker::new(false);
+    let schema =
+        generator.schema_to_bytes_with_dictionary_tracker(all.schema_ref(), &mut known, &options);
+    let (dictionaries, mut rows) =
+        generator.encode(&all, &mut known, &options, &mut Default::default())?;
+    let (mut head, data) = (Vec::new(), std::mem::take(&mut rows.arrow_data));
+    for message in [schema].into_iter().chain(dictionaries).chain([rows]) {
+        write_message(&mut head, message, &options)?;
+    }
+    Ok(vec![head, data, END_OF_STREAM.into()])
 }
 
 /// All the record batches of a body as one, if it has any.

@@ -152,12 +152,7 @@ impl SinkSession for Session {
 
     fn writer(&self, _: Exchange) -> Box<dyn SinkWriter> {
         let claimed = self.0.checkpoint.lock().clone();
-        Box::new(Writer {
-            shared: self.0.clone(),
-            claimed,
-            taken: BTreeMap::new(),
-            body: Vec::new(),
-        })
+        Box::new(Writer { shared: self.0.clone(), claimed, taken: BTreeMap::new() })
     }
 
     async fn commit(&self, read: Range<&Offsets>) -> Result<()> {
@@ -180,7 +175,6 @@ struct Writer {
     claimed: Checkpoint,
     /// How far the plugin has the rows of a write that a bad record then cut short.
     taken: Offsets,
-    body: Vec<u8>,
 }
 
 impl SinkWriter for Writer {
@@ -228,9 +222,8 @@ impl Writer {
             rejected: Vec<Rejection>,
         }
         while !batch.is_empty() {
-            records::encode(&batch, self.shared.with_keys, &mut self.body)?;
-            let (Reply { rejected }, _) =
-                child.call(&records::header("write", &batch), &self.body)?;
+            let body = records::encode(&batch, self.shared.with_keys)?;
+            let (Reply { rejected }, _) = child.call(&records::header("write", &batch), &body)?;
             if rejected.is_empty() {
                 break;
             }

@@ -24,9 +24,7 @@ impl TransformPlugin for Manifest {
         context: &Context,
     ) -> Result<PerTask<dyn Transform>, Refused> {
         let launch = self.launch(settings, context)?;
-        Ok(Box::new(move || {
-            Box::new(Outside { launch: launch.clone(), child: None, body: Vec::new() })
-        }))
+        Ok(Box::new(move || Box::new(Outside { launch: launch.clone(), child: None })))
     }
 
     fn needs_keys(&self) -> bool {
@@ -38,7 +36,6 @@ struct Outside {
     launch: Launch,
     /// It is started for the first records, and again after a failure.
     child: Option<Child>,
-    body: Vec<u8>,
 }
 
 #[derive(Deserialize)]
@@ -50,9 +47,9 @@ struct Reply {
 
 impl Transform for Outside {
     fn apply(&mut self, batch: Batch, rejects: &mut dyn Rejects) -> Result<Vec<Batch>> {
-        records::encode(&batch, self.launch.needs_keys, &mut self.body)?;
+        let body = records::encode(&batch, self.launch.needs_keys)?;
         let mut child = self.child.take().map_or_else(|| self.launch.start(), Ok)?;
-        let (reply, body): (Reply, _) = child.call(&records::header(OP, &batch), &self.body)?;
+        let (reply, body): (Reply, _) = child.call(&records::header(OP, &batch), &body)?;
         let made = result(&batch, &reply, body).map_err(|why| child.nonsense(OP, why))?;
         self.child = Some(child);
         let is_renamed = made.iter().any(|made| made.topic() != batch.topic());
