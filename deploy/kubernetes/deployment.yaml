@@ -4,7 +4,8 @@
 #   kubectl create secret generic frazil --from-literal=api-user=USER:PASSWORD \
 #     --from-literal=catalog-credential=CLIENT_ID:CLIENT_SECRET
 #
-# A change over REST reaches one replica only. Change connectors here instead.
+# A change over REST reaches one replica only. Change connectors here instead, or make a cluster of
+# the replicas with FRAZIL_GROUP_ID, as docs/deploy.md describes.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

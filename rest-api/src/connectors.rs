@@ -23,7 +23,7 @@ pub(crate) async fn list(State(api): Shared, parameters: Parameters) -> Reply {
         let found = api.worker.info(&name).ok()?;
         let mut parts = Map::new();
         parts.extend(expand("info").then(|| ("info".into(), wire::info(&name, &found))));
-        let status = || wire::status(&name, &found.status, &api.worker_id);
+        let status = || wire::status(&name, &found, &api.worker_id);
         parts.extend(expand("status").then(|| ("status".into(), status())));
         Some((name, parts))
     });
@@ -71,7 +71,7 @@ pub(crate) async fn patch_config(State(api): Shared, InPath(name): InPath, body:
 }
 
 pub(crate) async fn status(State(api): Shared, InPath(name): InPath) -> Reply {
-    Ok(Json(wire::status(&name, &api.worker.info(&name)?.status, &api.worker_id)))
+    Ok(Json(wire::status(&name, &api.worker.info(&name)?, &api.worker_id)))
 }
 
 pub(crate) async fn pause(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
@@ -98,8 +98,9 @@ pub(crate) async fn restart(
     let parameters = parameters?;
     let only_failed = has(&parameters, "onlyFailed", "true");
     // As in Connect, the reply is made from the status before the restart, with its trace.
-    let before = api.worker.info(&name)?.status;
-    let is_restarted = !only_failed || matches!(before.state, frazil_runtime::State::Failed(_));
+    let before = api.worker.info(&name)?;
+    let is_restarted =
+        !only_failed || matches!(before.status.state, frazil_runtime::State::Failed(_));
     if is_restarted {
         api.worker.restart(&name).await?;
     }
@@ -121,7 +122,7 @@ pub(crate) async fn topics(State(api): Shared, InPath(name): InPath) -> Reply {
 pub(crate) async fn reset_topics(State(api): Shared, InPath(name): InPath) -> Reply<StatusCode> {
     allow(api.shows_topics, "topic.tracking.enable")?;
     allow(api.resets_topics, "topic.tracking.allow.reset")?;
-    api.worker.reset_active_topics(&name);
+    api.worker.reset_active_topics(&name).await?;
     Ok(StatusCode::ACCEPTED)
 }
 

@@ -76,6 +76,7 @@ fn parameter<'a>(parameters: &'a [(String, String)], key: &str) -> Option<&'a st
 
 fn router(api: Api) -> Router {
     let (api, mut router) = (Arc::new(api), pages::router());
+    tokio::spawn(loggers::follow_cluster(api.clone()));
     for route in routes::all() {
         // Connect takes a trailing slash, and several clients send one.
         if !route.path.ends_with('/') {
@@ -86,10 +87,19 @@ fn router(api: Api) -> Router {
     router
         .fallback(async || ApiError::plain(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || ApiError::plain(StatusCode::METHOD_NOT_ALLOWED))
+        .layer(middleware::from_fn_with_state(api.clone(), refresh))
         .layer(middleware::from_fn(run_to_the_end))
         .layer(middleware::from_fn_with_state(api.clone(), guard::admit))
         .layer(middleware::from_fn(log_request))
         .with_state(api)
+}
+
+/// Lets a client read on any worker what it has written on another.
+async fn refresh(State(api): Shared, request: Request, next: Next) -> Response {
+    if request.uri().path().starts_with("/connectors") {
+        api.worker.refresh().await;
+    }
+    next.run(request).await
 }
 
 /// The query and the body stay out of the log, since they may hold secrets.

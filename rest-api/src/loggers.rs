@@ -1,6 +1,7 @@
 //! The routes under `/admin/loggers`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
@@ -8,14 +9,18 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::broadcast::error::RecvError;
 
 use crate::error::ApiError;
-use crate::{Body, InPath, Parameters, Reply, Shared, parameter, wire};
+use crate::{Api, Body, InPath, Parameters, Reply, Shared, parameter, wire};
 
 /// The levels of a worker's log, by the name of what writes to it.
 pub trait Loggers: Send + Sync {
     /// Those that have a level of their own.
     fn all(&self) -> BTreeMap<String, Logger>;
+
+    /// Fails if that logger cannot have a level.
+    fn check(&self, name: &str) -> Result<(), String>;
 
     /// Sets the level of a logger and of those below it, and returns their names.
     fn set(&self, name: &str, level: Level) -> Result<Vec<String>, String>;
@@ -78,16 +83,35 @@ pub(crate) async fn set(
     body: Body,
 ) -> Reply<Response> {
     let body = wire::object(&body?).map_err(ApiError::bad_request)?;
-    let level = body.get("level").and_then(Value::as_str);
-    let level = level.ok_or_else(|| ApiError::bad_request("level: must be set, as a string"))?;
-    let level = Level::parse(level).ok_or_else(|| {
+    let text = body.get("level").and_then(Value::as_str);
+    let text = text.ok_or_else(|| ApiError::bad_request("level: must be set, as a string"))?;
+    let level = Level::parse(text).ok_or_else(|| {
         ApiError::not_found("level: must be OFF, ERROR, WARN, INFO, DEBUG or TRACE")
     })?;
+    let is_shared =
+        parameter(&parameters?, "scope").is_some_and(|to| to.eq_ignore_ascii_case("cluster"));
+    if is_shared {
+        api.loggers.check(&name).map_err(ApiError::bad_request)?;
+        api.worker.share_level(&name, text).await?;
+    }
     let changed = api.loggers.set(&name, level).map_err(ApiError::bad_request)?;
-    Ok(match parameter(&parameters?, "scope") {
-        Some(scope) if scope.eq_ignore_ascii_case("cluster") => {
-            StatusCode::NO_CONTENT.into_response()
-        }
-        _ => Json(changed).into_response(),
+    Ok(if is_shared {
+        StatusCode::NO_CONTENT.into_response()
+    } else {
+        Json(changed).into_response()
     })
+}
+
+/// Sets the levels that any worker is told to set for the whole cluster.
+pub(crate) async fn follow_cluster(api: Arc<Api>) {
+    let Some(mut levels) = api.worker.shared_levels() else { return };
+    loop {
+        match levels.recv().await {
+            Ok((name, level)) => {
+                _ = Level::parse(&level).map(|level| api.loggers.set(&name, level))
+            }
+            Err(RecvError::Lagged(_)) => {}
+            Err(RecvError::Closed) => return,
+        }
+    }
 }

@@ -11,7 +11,7 @@ use crate::{InPath, Reply, Shared, wire};
 
 /// Every task has the connector's whole config.
 pub(crate) async fn list(State(api): Shared, InPath(name): InPath) -> Reply {
-    let ConnectorInfo { config, status } = api.worker.info(&name)?;
+    let ConnectorInfo { config, status, .. } = api.worker.info(&name)?;
     let tasks = (0..status.tasks)
         .map(|id| json!({"id": {"connector": name, "task": id}, "config": config}));
     Ok(Json(tasks.collect()))
@@ -23,7 +23,7 @@ pub(crate) async fn status(
 ) -> Reply {
     let info = api.worker.info(&name)?;
     let id = number(&name, &task, &info)?;
-    Ok(Json(wire::status(&name, &info.status, &api.worker_id)["tasks"][id].take()))
+    Ok(Json(wire::status(&name, &info, &api.worker_id)["tasks"][id].take()))
 }
 
 /// A connector's tasks commit together, so the others restart too.

@@ -95,13 +95,17 @@ pub(crate) fn info(name: &str, info: &ConnectorInfo) -> Value {
     json!({"name": name, "config": info.config, "tasks": tasks, "type": "sink"})
 }
 
-pub(crate) fn status(name: &str, status: &Status, worker_id: &str) -> Value {
-    let tasks = (0..status.tasks).map(|id| {
-        let mut task = state(status, Some(id), worker_id);
+/// `worker_id` is that of the worker that answers.
+pub(crate) fn status(name: &str, info: &ConnectorInfo, worker_id: &str) -> Value {
+    let ConnectorInfo { status, parts, .. } = info;
+    let tasks = parts.iter().flat_map(|(worker, part)| {
+        (0..part.tasks).map(|task| state(part, Some(task), worker.as_deref().unwrap_or(worker_id)))
+    });
+    let numbered = tasks.enumerate().map(|(id, mut task)| {
         task["id"] = id.into();
         task
     });
-    let tasks: Vec<Value> = tasks.collect();
+    let tasks: Vec<Value> = numbered.collect();
     let mut connector = state(status, None, worker_id);
     if !status.warnings.is_empty() {
         connector["warnings"] = status.warnings.clone().into();

@@ -11,7 +11,10 @@
 | `frazil`, `floor` | One run of each system |
 | `key_index` | What small commits and a rebuild cost at one table size |
 | `aging`, `planning`, `aging_report` | `--upkeep`: its runs, PyIceberg's part, its targets |
-| `audit`, `sorting`, `upserts` | Checking the tables that a run wrote |
+| `committers`, `latency`, `contention` | `--committers`: its run, its proxy, its figures |
+| `handover` | `--handover`: how long partitions go unread |
+| `fleet`, `trickle`, `fleet_report` | The workers, the load and the text of those two modes |
+| `audit`, `sorting`, `upserts`, `once` | Checking the tables that a run wrote |
 | `measure` | What a process cost |
 | `report` | Medians, as text or JSON |
 """

@@ -4,16 +4,25 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from bench import aging, aging_report, floor, frazil, key_index, report
-from bench.measure import Figures
+from bench import (
+    aging,
+    aging_report,
+    committers,
+    fleet_report,
+    floor,
+    frazil,
+    handover,
+    key_index,
+    report,
+)
+from bench.measure import Figures, progress
 from bench.remote import REMOTES
 from bench.topic import Topic, keys_among, preload, release_binary
 from bench.variants import VARIANTS
@@ -39,9 +48,14 @@ def main() -> None:
     options = parse_options()
     if not options.no_build:
         subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
-    os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
+    if not (options.no_build and os.environ.get("FRAZIL_BIN")):
+        os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
     if options.upkeep:
         print(measure_upkeep(options))
+    elif options.committers:
+        print(measure_committers(options))
+    elif options.handover:
+        print(measure_handover(options))
     elif options.finalization:
         scratch = options.scratch or aging.default_scratch(options.commits)
         print(json.dumps(aging.finalization(scratch), indent=2))
@@ -62,6 +76,29 @@ def measure_upkeep(options: argparse.Namespace) -> str:
         place = {"scratch": str(scratch), "scratch_is_in_memory": is_in_memory}
         return json.dumps({**place, **runs, **aging_report.ratios(runs)})
     return aging_report.as_text(runs, options.commits, scratch, is_in_memory)
+
+
+def measure_committers(options: argparse.Namespace) -> str:
+    windows = options.seconds or [None]
+    plan = committers.Plan(
+        workers=options.committers,
+        interval_ms=options.interval_ms,
+        latencies_ms=options.latencies_ms,
+        window_seconds=windows * len(options.latencies_ms) if len(windows) == 1 else windows,
+        most_settling_seconds=options.settle_seconds,
+        connector_config=dict(options.set),
+    )
+    with services() as (scratch, kafka, _):
+        outcome = committers.run(kafka, scratch, plan)
+    if options.json:
+        return json.dumps(asdict(outcome))
+    return fleet_report.committers_as_text(plan, outcome)
+
+
+def measure_handover(options: argparse.Namespace) -> str:
+    with services() as (scratch, kafka, _):
+        pauses = handover.run(kafka, scratch, options.handover, options.kills)
+    return json.dumps(pauses) if options.json else fleet_report.handover_as_text(pauses)
 
 
 def measure_index(options: argparse.Namespace) -> str:
@@ -146,10 +183,6 @@ def suits(system: str, workload: str) -> bool:
     return system == "frazil" or workload == EVENTS.name
 
 
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     for flag, known, default in [
@@ -183,6 +216,25 @@ def parse_options() -> argparse.Namespace:
         help="measure upkeep on an accelerated clock instead, with no broker: all, or any of week "
         "(with upkeep), day (without) and retention (five days of snapshots), joined by commas",
     )
+    mode.add_argument(
+        "--committers",
+        nargs="?",
+        type=count,
+        const=100,
+        metavar="WORKERS",
+        help="have so many workers (100) commit to one table of a slow REST catalog instead",
+    )
+    mode.add_argument(
+        "--handover",
+        nargs="?",
+        type=count,
+        const=5,
+        metavar="LEAVES",
+        help="measure instead how long partitions go unread when one of three workers leaves, so "
+        "many times (5) under each consumer protocol",
+    )
+    parser.add_argument("--kills", type=count, default=2, help="per protocol in --handover (2)")
+    add_committer_options(parser)
     parser.add_argument(
         "--commits",
         type=count,
@@ -199,6 +251,10 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.commits < aging.LEAST_COMMITS:
         parser.error(f"--commits must be at least {aging.LEAST_COMMITS}")
+    if len(set(options.latencies_ms)) < len(options.latencies_ms):
+        parser.error("--latencies-ms names a latency twice")
+    if options.seconds and len(options.seconds) not in (1, len(options.latencies_ms)):
+        parser.error("--seconds takes one number, or one for each latency")
     if options.scratch and not options.scratch.is_dir():
         parser.error(f"{options.scratch} is not a folder")
     options.workload = [name for name in options.workload if systems_for(name, options.systems)]
@@ -206,6 +262,37 @@ def parse_options() -> argparse.Namespace:
         suited = [name for name in WORKLOADS if systems_for(name, options.systems)]
         parser.error(f"those systems run only on {', '.join(suited)}")
     return options
+
+
+def add_committer_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("with --committers")
+    group.add_argument(
+        "--latencies-ms",
+        type=counts,
+        default="50,300,5000",
+        help="added to each catalog request, in turn, joined by commas (50,300,5000)",
+    )
+    group.add_argument("--interval-ms", type=count, default=60_000, help="between commits (60,000)")
+    group.add_argument(
+        "--seconds",
+        type=counts,
+        help="of the measured window: one number, or one for each latency, joined by commas (three "
+        "intervals, or the interval in effect if that is longer)",
+    )
+    group.add_argument(
+        "--settle-seconds",
+        type=count,
+        default=600,
+        help="the longest wait for each worker to commit once at a new latency (600)",
+    )
+    group.add_argument(
+        "--set",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a key of the connector; may be repeated",
+    )
 
 
 def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -226,6 +313,17 @@ def count(text: str) -> int:
     if value < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return value
+
+
+def counts(text: str) -> list[int]:
+    return [count(part) for part in text.split(",")]
+
+
+def setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError("must be KEY=VALUE")
+    return key, value
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.measure import Figures, Usage, await_usage, on_two_cores, poll
 from bench.topic import Topic
+from bench.workloads import REPARTITION_TOPIC
 from stack.waiting import PATIENCE_SECONDS
 from stack.worker import Connector, Worker
 
@@ -57,13 +58,17 @@ def await_health(worker: Worker) -> None:
     poll("the worker to be healthy", healthy, pause=0.005)
 
 
+def metric(worker: Worker, name: str) -> float:
+    """The sum of its series."""
+    metrics = worker.request("GET", "/metrics").text
+    return sum(map(float, re.findall(rf"^{name}\b\S* (\S+)", metrics, re.MULTILINE)))
+
+
 def await_read(topic: Topic, connector: Connector) -> None:
     """Waits until the connector has read every record, committed or not."""
 
     def has_read_all() -> bool:
-        metrics = connector.worker.request("GET", "/metrics").text
-        counts = re.findall(r"^frazil_records_read_total\S* (\S+)", metrics, re.MULTILINE)
-        return sum(map(float, counts)) >= topic.records
+        return metric(connector.worker, "frazil_records_read_total") >= topic.records
 
     poll("the topic to be read", has_read_all, OFFSET_POLL_SECONDS, READ_PATIENCE_SECONDS)
 
@@ -89,6 +94,23 @@ def await_drained(topic: Topic, connector: Connector) -> None:
             except TimeoutError as error:
                 error.add_note(f"status: {connector.status()}\n{connector.worker.log_tail()}")
                 raise
+    if REPARTITION_TOPIC in topic.workload.connector_config:
+        _await_rows(topic, connector)
+
+
+def _await_rows(topic: Topic, connector: Connector) -> None:
+    """Waits for what is still in the repartition topic. Its offsets count transaction markers too,
+    so they do not add up to records."""
+
+    def has_all_rows() -> bool:
+        connector.worker.require_alive()
+        return metric(connector.worker, "frazil_rows_committed_total") >= topic.rows
+
+    try:
+        poll("the hop to be drained", has_all_rows, OFFSET_POLL_SECONDS, COMMIT_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        error.add_note(f"status: {connector.status()}\n{connector.worker.log_tail()}")
+        raise
 
 
 def stop(worker: Worker) -> Usage:

@@ -19,7 +19,7 @@ from bench.measure import Figures, rss_mib
 from bench.remote import Lake, Remote
 from bench.topic import PARTITIONS, Topic
 from bench.variants import Variant
-from bench.workloads import UPSERT
+from bench.workloads import REPARTITION_TOPIC, UPSERT
 from stack.worker import Connector
 
 SETTLE_SECONDS = 5
@@ -81,6 +81,10 @@ def _drain(topic: Topic, folder: Path, tasks: int, lake: Lake | None = None) -> 
             afterwards["after_drain_rss_mib"] = rss_mib(worker)
 
         usage = stop(worker)
+
+    # The broker would keep its last segments, which can be as large as the source.
+    if hop := its_config.get(REPARTITION_TOPIC):
+        topic.kafka.delete_topic(hop)
 
     audited = audit(topic, folder, tasks, lake.python_properties if lake else None)
     return usage.figures(topic.records, wall_seconds) | audited | afterwards

@@ -34,6 +34,10 @@ class Usage:
         }
 
 
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
 def medians(runs: list[Figures]) -> Figures:
     return {key: round(median(run[key] for run in runs), 4) for key in runs[0]}
 

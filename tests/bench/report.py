@@ -96,20 +96,22 @@ def as_line(figures: Figures) -> str:
 def as_text(results: Results, records: dict[str, int], runs: int, tasks: int) -> str:
     heading = f"Tasks: {tasks}. Runs: {runs}, of which these are the medians."
     tables = [
-        _table(f"{workload}, {records[workload]:,} records", systems)
+        table(f"{workload}, {records[workload]:,} records", systems)
         for workload, systems in results.items()
     ]
     return "\n\n".join([heading, *tables, _NOTES])
 
 
 def index_as_text(results: dict[int, Figures], tasks: int) -> str:
-    table = _table("keys loaded", {f"{keys:,}": figures for keys, figures in results.items()})
-    return "\n\n".join([f"Tasks: {tasks}.", table, _INDEX_NOTES])
+    columns = {f"{keys:,}": figures for keys, figures in results.items()}
+    return "\n\n".join([f"Tasks: {tasks}.", table("keys loaded", columns), _INDEX_NOTES])
 
 
-def _table(title: str, systems: dict[str, Figures]) -> str:
+def table(
+    title: str, systems: dict[str, Figures], shown: list[tuple[str, str, str]] = _ROWS
+) -> str:
     rows = {title: list(systems)}
-    for key, label, style in _ROWS:
+    for key, label, style in shown:
         if key in BUFFERING_COUNTERS and not any(its.get(key) for its in systems.values()):
             continue
         cells = [format(its[key], style) if key in its else "" for its in systems.values()]

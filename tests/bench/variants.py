@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bench.workloads import DISTRIBUTION_MODE, EVENTS, FANOUT, SORTED, Workload
+from bench.driving import fresh_name
+from bench.workloads import DISTRIBUTION_MODE, EVENTS, FANOUT, REPARTITION_TOPIC, SORTED, Workload
 
 
 @dataclass(frozen=True)
@@ -14,11 +15,14 @@ class Variant:
     connector_config: Mapping[str, str] = field(default_factory=dict)
     # If there are any, they replace the workload's.
     worker_arguments: Sequence[str] = ()
+    # Whether each run gets a repartition topic of its own.
+    repartitions: bool = False
 
     def applied_to(self, workload: Workload) -> Workload:
+        hop = {REPARTITION_TOPIC: fresh_name()} if self.repartitions else {}
         return replace(
             workload,
-            connector_config={**workload.connector_config, **self.connector_config},
+            connector_config={**workload.connector_config, **self.connector_config, **hop},
             worker_arguments=self.worker_arguments or workload.worker_arguments,
             measures_idling=False,
         )
@@ -45,6 +49,8 @@ VARIANTS = {
         f"frazil-{mode}": Variant([EVENTS, FANOUT], {DISTRIBUTION_MODE: mode})
         for mode in ["forward", "round-robin", "hash", "range"]
     },
+    # Beside `frazil-hash`, it shows the hop's cost to the worker. The broker's part is not counted.
+    "frazil-repartition": Variant([EVENTS], {DISTRIBUTION_MODE: "hash"}, repartitions=True),
     "frazil-no-watermark": Variant([EVENTS], {"iceberg.tables.default-watermark-policy": "none"}),
     "frazil-transforms": Variant([EVENTS], _THREE_TRANSFORMS),
     "frazil-outside": Variant([EVENTS], _PASS_THROUGH, ("--plugin-path", str(_EXAMPLES))),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 NAMESPACE = "bench"
 
 DISTRIBUTION_MODE = "iceberg.tables.default-distribution-mode"
+REPARTITION_TOPIC = "repartition.topic"
 SORT_BY = "iceberg.tables.default-sort-by"
 
 _ONE_TABLE = {"iceberg.tables": f"{NAMESPACE}.records"}

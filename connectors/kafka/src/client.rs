@@ -1,15 +1,17 @@
 //! What all our librdkafka clients share: logging, and the wording of their errors.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, Partition, Result};
+use frazil_api::{Bookmark, Error, Partition, Result};
 use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::config::KafkaConfig;
@@ -97,6 +99,92 @@ impl ClientContext for Observer {
 }
 
 impl ConsumerContext for Observer {}
+
+/// Notes the first record that a producer could not deliver.
+#[derive(Default)]
+pub(crate) struct Deliveries {
+    pub observer: Observer,
+    first_failure: Mutex<Option<KafkaError>>,
+}
+
+impl Deliveries {
+    pub(crate) fn check(&self) -> Result<(), KafkaError> {
+        self.first_failure.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = result {
+            self.first_failure.lock().get_or_insert_with(|| error.clone());
+        }
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.observer.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.observer.error(error, reason);
+    }
+}
+
+/// A client that async code may drop. That blocks, and so is left to a thread.
+pub(crate) struct Aside<T: Send + 'static>(Option<T>);
+
+impl<T: Send> Aside<T> {
+    pub(crate) fn new(client: T) -> Self {
+        Self(Some(client))
+    }
+}
+
+impl<T: Send> std::ops::Deref for Aside<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it is there until it is dropped")
+    }
+}
+
+impl<T: Send> Drop for Aside<T> {
+    fn drop(&mut self) {
+        let client = self.0.take();
+        let _ = std::thread::Builder::new().spawn(move || drop(client));
+    }
+}
+
+/// The group's bookmarks for these partitions. Blocks.
+pub(crate) fn read_bookmarks<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    partitions: &BTreeSet<Partition>,
+) -> Result<BTreeMap<Partition, Bookmark>, String> {
+    let list = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
+    let list = list.map_err(|error| error.to_string())?;
+    let list = consumer.committed_offsets(list, TIMEOUT).map_err(|error| error.to_string())?;
+    let mut bookmarks = BTreeMap::new();
+    for item in list.elements() {
+        let partition = Partition::new(item.topic(), item.partition());
+        item.error().map_err(|error| format!("{partition}: {error}"))?;
+        if let Offset::Offset(offset) = item.offset() {
+            bookmarks.insert(partition, Bookmark::new(offset, item.metadata()));
+        }
+    }
+    Ok(bookmarks)
+}
+
+pub(crate) fn bookmark_list(
+    bookmarks: &BTreeMap<Partition, Bookmark>,
+) -> Result<TopicPartitionList> {
+    let list = partition_list(bookmarks.iter().map(|(p, b)| (p, Offset::Offset(b.offset))))?;
+    for (mut item, bookmark) in list.elements().into_iter().zip(bookmarks.values()) {
+        item.set_metadata(&bookmark.note);
+    }
+    Ok(list)
+}
 
 /// Makes a client of any kind. It has yet to be [authorized](Observer::authorize).
 pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{Key, Kind, Refused, Settings};
+use frazil_api::{
+    Error, Key, Kind, REPARTITION_DRAIN, REPARTITION_TOPIC, Refused, Settings, stable_hash,
+};
 use rdkafka::ClientConfig;
 use regex::Regex;
 
+use crate::repartition::{self, Hop};
 use crate::security::Security;
 use crate::{client, dead_letters};
 
@@ -41,6 +44,11 @@ pub(crate) const KEYS: &[Key] = &[
     dead_letters::TOPIC,
     dead_letters::REPLICATION,
     dead_letters::CONTEXT_HEADERS,
+    REPARTITION_TOPIC,
+    repartition::PARTITIONS,
+    repartition::REPLICATION,
+    repartition::TIMEOUT,
+    REPARTITION_DRAIN,
 ];
 
 /// The starts of properties that no connector may set: they load code, or move offsets behind our back.
@@ -56,6 +64,8 @@ const FORBIDDEN: &[&str] = &[
 ];
 /// Properties of the Java consumer that have no job here.
 const IGNORED: &[&str] = &["default.api.timeout.ms", "max.poll.records", "request.timeout.ms"];
+const CLASSIC_ONLY: &[&str] =
+    &["heartbeat.interval.ms", "partition.assignment.strategy", "session.timeout.ms"];
 const JAVA_NAMES: &[(&str, &str)] = &[
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
@@ -70,6 +80,7 @@ const JAVA_ASSIGNORS: &[(&str, &str)] = &[
 #[derive(Clone)]
 pub(crate) struct KafkaConfig {
     pub subscription: Subscription,
+    pub hop: Option<Hop>,
     pub start_at_latest: bool,
     /// The default client id. It tells this connector's members of a group from all others.
     signature: String,
@@ -95,6 +106,7 @@ impl Subscription {
 impl KafkaConfig {
     pub(crate) fn read(settings: &Settings, connector: &str) -> Result<Self, Refused> {
         let subscription = subscription(settings);
+        let hop = Hop::read(settings, subscription.as_ref().ok());
         let start_at_latest = settings.choice(&START, &[("earliest", false), ("latest", true)]);
         let refuse = |name: &str, why| settings.refuse(&OVERRIDE.fill(name), why);
         let given =
@@ -112,7 +124,24 @@ impl KafkaConfig {
         let signature = format!("frazil-{connector}");
         properties.entry("client.id".into()).or_insert_with(|| signature.clone());
         add_defaults(&mut properties, connector);
+        let hop = hop?;
+        if hop.is_some()
+            && properties.get("isolation.level").is_some_and(|level| level != "read_committed")
+        {
+            return Err(refuse(
+                "isolation.level",
+                "must be read_committed with repartition.topic".into(),
+            ));
+        }
+        // A classic group gives a static member its old partitions back, whatever it now subscribes to.
+        let is_classic = properties.contains_key("partition.assignment.strategy");
+        if let Some(id) = properties.get_mut("group.instance.id").filter(|_| is_classic) {
+            let keys = [&TOPICS, &TOPICS_REGEX, &REPARTITION_TOPIC, &REPARTITION_DRAIN];
+            let read = keys.map(|key| settings.text(key).unwrap_or_default()).join("\n");
+            *id = format!("{id}-{:08x}", stable_hash(&read) as u32);
+        }
         Ok(Self {
+            hop,
             subscription: subscription?,
             start_at_latest: start_at_latest?,
             security: security?.into(),
@@ -125,10 +154,26 @@ impl KafkaConfig {
         &self.properties["group.id"]
     }
 
-    pub(crate) fn in_group(&self, group: &str) -> Self {
+    pub(crate) fn with(&self, property: &str, value: &str) -> Self {
         let mut config = self.clone();
-        config.properties.insert("group.id".into(), group.into());
+        config.properties.insert(property.into(), value.into());
         config
+    }
+
+    pub(crate) fn is_static(&self) -> bool {
+        self.properties.contains_key("group.instance.id")
+    }
+
+    pub(crate) fn is_repartition_topic(&self, name: &str) -> bool {
+        self.hop.as_ref().is_some_and(|hop| hop.topic == name)
+    }
+
+    /// Fetches an OAuth token, if one is needed and due.
+    pub(crate) async fn renew_token(&self) -> frazil_api::Result<()> {
+        let renewed = self.security.renew().await;
+        renewed.map_err(|why| {
+            Error::retry(format!("Kafka at {} cannot be entered: {why}", self.brokers()))
+        })
     }
 
     pub(crate) fn brokers(&self) -> &str {
@@ -249,6 +294,10 @@ fn translate(name: &str, value: &str) -> Result<Option<(String, String)>, String
 
 fn add_defaults(properties: &mut BTreeMap<String, String>, connector: &str) {
     let is_classic = properties.get("group.protocol").is_none_or(|name| name == "classic");
+    if !is_classic {
+        // The brokers decide on these, and a worker may have set them for its other connectors.
+        properties.retain(|name, _| !CLASSIC_ONLY.contains(&name.as_str()));
+    }
     let session_timeout_ms = max_poll_interval_ms(properties).min(10_000);
     let mut default = |name: &str, value: &str| {
         properties.entry(name.to_owned()).or_insert_with(|| value.to_owned());

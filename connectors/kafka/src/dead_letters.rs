@@ -6,16 +6,14 @@ use std::time::Duration;
 use frazil_api::{
     Context, DeadLetter, DeadLetterQueue, Error, Key, Kind, Refused, Result, Settings,
 };
-use parking_lot::Mutex;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::client::{self, Observer, TIMEOUT};
+use crate::client::{self, Deliveries};
 use crate::config::{KafkaConfig, is_topic_name};
+use crate::provision::{self, Blueprint, MAX_MESSAGE_BYTES};
 use crate::security::Security;
 
 pub(crate) const TOPIC: Key = Key::new(
@@ -36,8 +34,6 @@ pub(crate) const CONTEXT_HEADERS: Key = Key::new(
 )
 .or("false");
 
-/// A letter is larger than its record, which may have been compressed too.
-const MAX_LETTER_BYTES: &str = "104857600";
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A task waits for its letters once it has this many bytes of them under way.
 const MAX_UNFLUSHED_BYTES: usize = 2 << 20;
@@ -61,18 +57,15 @@ impl DeadLetterTopic {
         context: &Context,
     ) -> Result<Option<Self>, Refused> {
         let has_context_headers = settings.boolean(&CONTEXT_HEADERS);
-        let replication = settings.parse(&REPLICATION, |text| {
-            let factor = text.parse().ok().filter(|factor| matches!(factor, -1 | 1..=1000));
-            factor.ok_or("must be -1, or a whole number from 1 to 1000")
-        });
+        let replication = provision::replication(settings, &REPLICATION);
         let name = settings.parse(&TOPIC, |name| match kafka {
             _ if !is_topic_name(name) => Err(format!("`{name}` is not a topic name")),
-            Some(kafka) if kafka.subscription.covers(name) => {
+            Some(kafka) if kafka.subscription.covers(name) || kafka.is_repartition_topic(name) => {
                 Err(format!("the connector reads {name} itself; choose another topic"))
             }
             _ => Ok(name.to_owned()),
         });
-        let (replication, has_context_headers) = (replication?.unwrap_or(-1), has_context_headers?);
+        let (replication, has_context_headers) = (replication?, has_context_headers?);
         Ok(name?.zip(kafka).map(|(name, kafka)| Self {
             name,
             replication,
@@ -89,43 +82,18 @@ impl DeadLetterTopic {
     }
 
     fn connect(&self) -> Result<BaseProducer<Deliveries>> {
-        let admin: AdminClient<_> =
-            client::create(self.client.clone(), &self.security, Observer::default())?;
-        admin.inner().context().authorize(admin.inner(), &self.security);
-        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-        let create = |topic: &NewTopic<'_>| {
-            let created = self.context.block_on(admin.create_topics([topic], &options));
-            Ok::<_, Error>(
-                created
-                    .map_err(|error| self.failed(&error))?
-                    .pop()
-                    .and_then(Result::err)
-                    .map(|(_, code)| code),
-            )
+        let admin = provision::admin(self.client.clone(), &self.security)?;
+        let blueprint = Blueprint {
+            name: &self.name,
+            partitions: 1,
+            replication: (self.replication, REPLICATION.name),
+            needs: &[],
+            wishes: &[("max.message.bytes", MAX_MESSAGE_BYTES)],
         };
-        let plain = || NewTopic::new(&self.name, 1, TopicReplication::Fixed(self.replication));
-        let mut refusal = create(&plain().set("max.message.bytes", MAX_LETTER_BYTES))?;
-        // Hosted clusters limit that size.
-        if matches!(refusal, Some(Code::PolicyViolation | Code::InvalidConfig)) {
-            refusal = create(&plain())?;
-        }
-        let name = &self.name;
-        match refusal {
-            None | Some(Code::TopicAlreadyExists) => {}
-            Some(Code::InvalidReplicationFactor) => {
-                return Err(Error::retry(format!(
-                    "too few brokers for the topic {name}; lower {}",
-                    REPLICATION.name
-                )));
-            }
-            // The topic may exist all the same. If not, the deliveries will say so.
-            Some(code) => tracing::warn!(
-                "cannot create the dead-letter topic {name}, should it be missing: {code}"
-            ),
-        }
+        self.context.block_on(blueprint.ensure(&admin, |error| self.failed(&error)))?;
         let mut config = self.client.clone();
         config
-            .set("message.max.bytes", MAX_LETTER_BYTES)
+            .set("message.max.bytes", MAX_MESSAGE_BYTES)
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
             .set("queue.buffering.max.kbytes", "131072")
             .set("enable.idempotence", "true");
@@ -216,37 +184,5 @@ impl Queue {
         context.into_iter().fold(headers, |headers, (name, value)| {
             headers.insert(Header { key: &format!("__connect.errors.{name}"), value: Some(value) })
         })
-    }
-}
-
-#[derive(Default)]
-struct Deliveries {
-    observer: Observer,
-    first_failure: Mutex<Option<KafkaError>>,
-}
-
-impl Deliveries {
-    fn check(&self) -> Result<(), KafkaError> {
-        self.first_failure.lock().clone().map_or(Ok(()), Err)
-    }
-}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.first_failure.lock().get_or_insert_with(|| error.clone());
-        }
-    }
-}
-
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.observer.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.observer.error(error, reason);
     }
 }

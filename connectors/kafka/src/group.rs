@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use frazil_api::{
-    Bookmark, Bounds, Error, Log, Membership, Offsets, Partition, Reader, Rebalance, Result,
-    Survey, Surveyor, TopicIds, async_trait,
+    Bookmark, Bounds, Error, Log, Membership, Offsets, Partition, Reader, Rebalance, Repartitioner,
+    Result, Survey, Surveyor, TopicIds, async_trait,
 };
 use parking_lot::Mutex;
 use rdkafka::Offset;
@@ -20,6 +20,7 @@ use crate::config::KafkaConfig;
 use crate::member::{self, Member, MemberContext, MemberState};
 use crate::native::admin;
 use crate::reader::KafkaReader;
+use crate::repartition::Detour;
 use crate::topics;
 
 /// After this long the group learns of our leaving by the session's time-out instead.
@@ -40,6 +41,9 @@ impl Group {
         let group = Self::visit(config).await?;
         // Joining would already take partitions away from a foreign member.
         group.check_members().await?;
+        if let Some(hop) = &group.config.hop {
+            hop.provide(&group.config).await?;
+        }
         let (member, config) = (group.member.clone(), group.config.clone());
         let waits = group.topic_waits.clone();
         spawn("kafka-topics", move || topics::watch(member, config, waits))?;
@@ -58,9 +62,7 @@ impl Group {
             owned: Mutex::default(),
             _alive,
         };
-        let no_token =
-            |why| Error::retry(format!("Kafka at {} cannot be entered: {why}", config.brokers()));
-        config.security.renew().await.map_err(no_token)?;
+        config.renew_token().await?;
         let member: Arc<Member> =
             Arc::new(client::create(config.member(), &config.security, context)?);
         let (security, runtime) = (config.security.clone(), tokio::runtime::Handle::current());
@@ -148,6 +150,23 @@ impl Membership for Group {
         }
     }
 
+    async fn repartitioner(
+        &self,
+        partitions: &BTreeSet<Partition>,
+    ) -> Result<Option<Arc<dyn Repartitioner>>> {
+        let Some(hop) = self.config.hop.clone() else { return Ok(None) };
+        let (config, member, claimed) =
+            (self.config.clone(), self.member.clone(), partitions.clone());
+        let open =
+            move || Detour::open(&config, hop, &member.upgrade().ok_or_else(stopped)?, &claimed);
+        Ok(Some(Arc::new(tokio::task::spawn_blocking(open).await.map_err(Error::fatal)??)))
+    }
+
+    async fn resign(&self) {
+        self.state.is_resigning.store(self.config.is_static(), Relaxed);
+        self.leave().await;
+    }
+
     async fn leave(&self) {
         self.state.is_leaving.store(true, Relaxed);
         let mut events = self.events.lock().await;
@@ -190,7 +209,8 @@ impl Log for Group {
         let earliest = self.list_offsets(partitions, Offset::Beginning).await?;
         let ends = self.list_offsets(partitions, Offset::End).await?;
         let bounds = earliest.into_iter().zip(ends).map(|((partition, earliest), (_, end))| {
-            let start = if self.config.start_at_latest { end } else { earliest };
+            let is_source = !self.config.is_repartition_topic(&partition.topic);
+            let start = if self.config.start_at_latest && is_source { end } else { earliest };
             (partition, Bounds::new(earliest, end, start))
         });
         Ok(bounds.collect())
@@ -202,30 +222,15 @@ impl Log for Group {
         partitions: &BTreeSet<Partition>,
     ) -> Result<BTreeMap<Partition, Bookmark>> {
         if group != self.group() {
-            let other = Self::visit(self.config.in_group(group).into()).await?;
+            let other = Self::visit(self.config.with("group.id", group).into()).await?;
             return other.bookmarks(group, partitions).await;
         }
-        let list = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        self.ask(move |member| {
-            let list = member.committed_offsets(list, TIMEOUT).map_err(|e| e.to_string())?;
-            let mut bookmarks = BTreeMap::new();
-            for item in list.elements() {
-                let partition = Partition::new(item.topic(), item.partition());
-                item.error().map_err(|error| format!("{partition}: {error}"))?;
-                if let Offset::Offset(offset) = item.offset() {
-                    bookmarks.insert(partition, Bookmark::new(offset, item.metadata()));
-                }
-            }
-            Ok(bookmarks)
-        })
-        .await
+        let partitions = partitions.clone();
+        self.ask(move |member| client::read_bookmarks(member, &partitions)).await
     }
 
     async fn save_bookmarks(&self, bookmarks: &BTreeMap<Partition, Bookmark>) -> Result<()> {
-        let list = partition_list(bookmarks.iter().map(|(p, b)| (p, Offset::Offset(b.offset))))?;
-        for (mut item, bookmark) in list.elements().into_iter().zip(bookmarks.values()) {
-            item.set_metadata(&bookmark.note);
-        }
+        let list = client::bookmark_list(bookmarks)?;
         let saved = self.ask(move |member| Ok(member.commit(&list, CommitMode::Sync))).await?;
         saved.map_err(|error| {
             let group = self.config.group_id();

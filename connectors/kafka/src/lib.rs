@@ -11,9 +11,12 @@ mod config;
 mod dead_letters;
 mod group;
 mod jaas;
+mod journal;
 mod member;
 mod native;
+mod provision;
 mod reader;
+mod repartition;
 mod security;
 mod topics;
 
@@ -27,6 +30,7 @@ use frazil_api::{
 use crate::config::KafkaConfig;
 use crate::dead_letters::DeadLetterTopic;
 use crate::group::Group;
+pub use crate::journal::journals;
 
 /// The plugin that reads a connector's `topics`.
 pub struct KafkaPlugin;

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use frazil_api::{Error, Partition, Rebalance, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -18,6 +18,9 @@ use tokio::sync::{mpsc::UnboundedSender, watch};
 use crate::client::Observer;
 use crate::security::Security;
 
+/// How long a static member waits for the group to hear that it leaves.
+const RESIGN_TIME: Duration = Duration::from_millis(500);
+
 pub(crate) type Member = BaseConsumer<MemberContext>;
 
 /// What the member's thread and the host's side both see.
@@ -28,6 +31,19 @@ pub(crate) struct MemberState {
     pub is_leaving: AtomicBool,
     /// The group's last refusal, if it has not let us in since.
     pub refusal: Mutex<Option<KafkaError>>,
+    /// Whether to give up a static place on leaving.
+    pub is_resigning: AtomicBool,
+    /// It rises when partitions go, and at each claim. Requests for one claim hold it meanwhile.
+    pub tenure: RwLock<u64>,
+}
+
+impl MemberState {
+    /// Waits for the requests of this tenure, and gives the next.
+    pub(crate) fn end_tenure(&self) -> u64 {
+        let mut tenure = self.tenure.write();
+        *tenure += 1;
+        *tenure
+    }
 }
 
 pub(crate) struct MemberContext {
@@ -54,6 +70,14 @@ pub(crate) fn serve(member: Arc<Member>, security: &Security, runtime: &Handle) 
             let _ =
                 context.events.send(Err(Error::fatal(format!("Kafka gave up on us: {reason}"))));
             return;
+        }
+    }
+    // A static member that is merely closed keeps its place until its session times out.
+    if context.state.is_resigning.load(Relaxed) {
+        member.unsubscribe();
+        let began = Instant::now();
+        while began.elapsed() < RESIGN_TIME {
+            member.poll(Duration::from_millis(50));
         }
     }
 }
@@ -90,6 +114,7 @@ impl MemberContext {
         if !lost && released.recv_timeout(self.patience) == Err(mpsc::RecvTimeoutError::Timeout) {
             tracing::warn!("handing partitions over before their last commit has finished");
         }
+        self.state.end_tenure();
         match member.rebalance_protocol() {
             RebalanceProtocol::Cooperative => member.incremental_unassign(list),
             _ => member.unassign(),

@@ -12,6 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use crate::client::{self, Observer, partition_list};
 use crate::config::KafkaConfig;
 use crate::native::batch::{BatchConsumer, Message};
+use crate::repartition::Arrivals;
 use crate::security::Security;
 
 /// A fetch is walked several times, so it should fit the CPU's cache.
@@ -26,6 +27,8 @@ pub(crate) struct KafkaReader {
     max_bytes: usize,
     security: Arc<Security>,
     trouble: Option<(Instant, Error)>,
+    repartition_topic: Option<String>,
+    group: String,
 }
 
 impl KafkaReader {
@@ -45,6 +48,8 @@ impl KafkaReader {
             max_bytes: memory / 8,
             security: config.security.clone(),
             trouble: None,
+            repartition_topic: config.hop.as_ref().map(|hop| hop.topic.clone()),
+            group: config.group_id().to_owned(),
         })
     }
 
@@ -69,7 +74,7 @@ impl Reader for KafkaReader {
         self.serve_events()?;
         let messages = self.consumer.fetch(timeout, MAX_RECORDS, self.max_bytes);
         let mut fetch = Fetch::default();
-        let mut builders = BTreeMap::new();
+        let (mut builders, mut arrivals) = (BTreeMap::new(), Arrivals::new(&self.group));
 
         for run in messages.chunk_by(Message::is_same_partition) {
             let (name, index) = (run[0].topic(), run[0].partition());
@@ -77,6 +82,7 @@ impl Reader for KafkaReader {
             let partition = Partition::new(topic.clone(), index);
             let next = self.next.get_mut(&*name).and_then(|topic| topic.get_mut(&index));
             let Some(next) = next else { continue };
+            let is_forwarded = self.repartition_topic.as_deref() == Some(&*name);
             let builder = builders
                 .entry(partition.topic.clone())
                 .or_insert_with(|| RecordsBuilder::new(partition.topic.clone(), run.len()));
@@ -89,7 +95,10 @@ impl Reader for KafkaReader {
                         let headers = message.headers().map_err(|code| {
                             damaged(&partition, message.offset(), &code.to_string())
                         })?;
-                        builder.push(message.record(), headers);
+                        match is_forwarded {
+                            true => arrivals.push(&partition, message.record(), headers)?,
+                            false => builder.push(message.record(), headers),
+                        }
                         *next = message.offset() + 1;
                     }
                     Some(Code::PartitionEOF) => {
@@ -104,7 +113,7 @@ impl Reader for KafkaReader {
             }
         }
 
-        let records = builders.into_values().map(RecordsBuilder::finish);
+        let records = builders.into_values().map(RecordsBuilder::finish).chain(arrivals.finish());
         fetch.records = records.filter(|records| !records.is_empty()).collect();
         match &self.trouble {
             Some((since, outage))

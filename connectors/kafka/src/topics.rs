@@ -14,7 +14,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
-use crate::client::TIMEOUT;
+use crate::client::{self, TIMEOUT};
 use crate::config::{KafkaConfig, Subscription};
 use crate::member::Member;
 use crate::native::admin;
@@ -52,10 +52,18 @@ fn check(
     subscribed: &mut BTreeSet<String>,
 ) -> Result<Vec<String>> {
     let outage = |error: String| member.context().state.observer.outage(config.brokers(), error);
-    let wanted = wanted(member, config).map_err(outage)?;
+    let mut wanted = wanted(member, config).map_err(outage)?;
     let mut waits = Vec::new();
     if wanted.is_empty() {
         waits.push("no topic matches topics.regex yet".to_owned());
+    }
+    if let Some(hop) = &config.hop {
+        if hop.is_draining {
+            wanted.clear();
+            waits
+                .push("repartition.drain is set, so only the repartition topic is read".to_owned());
+        }
+        wanted.insert(hop.topic.clone());
     }
     let mut existing = BTreeSet::new();
     for (name, topic) in admin::describe_topics(member.client(), &wanted).map_err(outage)? {
@@ -89,7 +97,9 @@ pub(crate) fn survey(
     others: &BTreeSet<Arc<str>>,
 ) -> Result<Survey, String> {
     let (mut survey, own) = (Survey::new(SystemTime::now()), wanted(member, config)?);
-    let all = own.iter().cloned().chain(others.iter().map(ToString::to_string)).collect();
+    let others = others.iter().map(ToString::to_string);
+    let others = others.chain(config.hop.iter().map(|hop| hop.topic.clone()));
+    let all = own.iter().cloned().chain(others).collect();
     let mut list = TopicPartitionList::new();
     for (name, topic) in admin::describe_topics(member.client(), &all)? {
         let topic = match topic {
@@ -118,13 +128,22 @@ pub(crate) fn survey(
             *end = Some(offset);
         }
     }
+    let hop = survey.partitions(|name, _| config.is_repartition_topic(name));
+    let floors = (!hop.is_empty()).then(|| client::read_bookmarks(member, &hop).ok()).flatten();
+    for (partition, floor) in floors.unwrap_or_default() {
+        let topic = survey.topics.get_mut(&partition.topic);
+        topic.into_iter().for_each(|topic| _ = topic.floors.insert(partition.index, floor.offset));
+    }
     Ok(survey)
 }
 
 fn wanted(member: &Member, config: &KafkaConfig) -> Result<BTreeSet<String>, String> {
     match &config.subscription {
         Subscription::Topics(topics) => Ok(topics.clone()),
-        Subscription::Pattern(pattern) => matching(member, pattern),
+        Subscription::Pattern(pattern) => {
+            let names = matching(member, pattern)?.into_iter();
+            Ok(names.filter(|name| !config.is_repartition_topic(name)).collect())
+        }
     }
 }
 

@@ -112,6 +112,8 @@ pub struct LocalRules {
     pub writable_folders: Option<Vec<PathBuf>>,
     /// Whether the data folder ought to be a volume and is none, so that no data may be kept there.
     pub needs_volume: bool,
+    /// Whether the worker is one of a cluster, so that its data folder holds only caches.
+    pub is_in_cluster: bool,
 }
 
 /// A connector's small durable values. They outlive the connector, as its offsets do.
@@ -122,6 +124,15 @@ pub trait StateStore: Send + Sync {
 
     /// Replaces a value atomically, and returns once it is durable.
     async fn save(&self, key: &str, value: String) -> Result<()>;
+
+    /// The same, provided that the value is still `expected`, and tells whether it was. The workers
+    /// of a cluster share their state, and so must change it this way.
+    async fn swap(&self, key: &str, expected: Option<&str>, value: String) -> Result<bool> {
+        if self.load(key).await?.as_deref() != expected {
+            return Ok(false);
+        }
+        self.save(key, value).await.map(|()| true)
+    }
 }
 
 /// A [`StateStore`] that is not durable, for testing plugins.

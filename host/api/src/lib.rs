@@ -23,12 +23,14 @@ mod dead_letter;
 mod disk;
 mod error;
 mod exchange;
+mod journal;
 mod memory;
 pub mod metadata;
 mod metric;
 mod offsets;
 mod plugin;
 mod records;
+mod repartition;
 mod route;
 mod sink;
 mod source;
@@ -47,6 +49,7 @@ pub use dead_letter::{DeadLetter, DeadLetterQueue, Stage};
 pub use disk::DiskBudget;
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::{Exchange, Parcel};
+pub use journal::Journal;
 pub use memory::{Charge, MemoryAccount, MemoryBudget};
 pub use metric::{Metric, MetricKind, Sample};
 pub use offsets::{Offsets, Partition, TopicIds};
@@ -55,6 +58,9 @@ pub use plugin::{
     SourcePlugin, TransformPlugin,
 };
 pub use records::{Origins, Part, Record, Records, RecordsBuilder};
+pub use repartition::{
+    Arrival, Forward, Forwarder, REPARTITION_DRAIN, REPARTITION_TOPIC, Repartitioner, stable_hash,
+};
 pub use route::{Distribution, Route};
 pub use sink::{
     Claim, ExistingRows, Maintenance, OffsetChange, Progress, Sink, SinkSession, SinkWriter,

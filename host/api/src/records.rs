@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Exchange, Partition};
+use crate::{Arrival, Exchange, Partition};
 
 /// The half of a record that a converter reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,7 @@ pub struct Origins {
     /// In the order of their records.
     headers: Vec<Header>,
     header_bytes: Vec<u8>,
+    arrival: Option<Arrival>,
 }
 
 #[derive(Debug)]
@@ -84,6 +85,12 @@ impl Origins {
     /// The partition of one record.
     pub fn partition(&self, index: usize) -> Partition {
         Partition::new(self.topic.clone(), self.partitions[index])
+    }
+
+    /// Set if the records have come through the repartition topic. A sink must then go by its
+    /// offsets there to tell which of them it has.
+    pub fn arrival(&self) -> Option<&Arrival> {
+        self.arrival.as_ref()
     }
 
     /// A hash of one record's key, or of its partition if it has no key.
@@ -189,6 +196,12 @@ impl<'a> RecordsBuilder<'a> {
     /// Ends the list.
     pub fn finish(self) -> Records<'a> {
         Records { origins: Arc::new(self.origins), keys: self.keys, values: self.values }
+    }
+
+    /// Ends a list of records that have come through the repartition topic.
+    pub fn arrive(mut self, arrival: Arrival) -> Records<'a> {
+        self.origins.arrival = Some(arrival);
+        self.finish()
     }
 
     fn store(&mut self, bytes: &[u8]) -> Range<usize> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Batch, DeadLetter, Error, Exchange, Log, Offsets, Parcel, Partition, Rejects, Result, Sample,
-    Surveyor, TopicIds,
+    Batch, DeadLetter, Error, Exchange, Forward, Log, Offsets, Parcel, Partition, Rejects, Result,
+    Sample, Surveyor, TopicIds,
 };
 
 /// A connector's destination.
@@ -29,6 +29,17 @@ use crate::{
 pub trait Sink: Send + Sync {
     /// The time between two commits. The host asks again for each round.
     fn commit_interval(&self) -> Duration;
+
+    /// For how long its last commit would have clashed with another worker's. A cluster spaces its
+    /// workers' commits by this.
+    fn commit_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Whether it knows the [repartition topic](crate::REPARTITION_TOPIC).
+    fn repartitions(&self) -> bool {
+        false
+    }
 
     /// The bytes of keys and values at which a worker ends a round early, if there is such a limit.
     fn commit_bytes(&self) -> Option<u64> {
@@ -168,6 +179,9 @@ pub struct Claim {
     pub inherited: BTreeMap<Partition, Option<i64>>,
     /// The source, for a look at what that program has left.
     pub log: Option<Arc<dyn Log>>,
+    /// The [tags](Forward::tag) of the targets for which a round that was never committed has
+    /// forwarded records. Reading them again forwards none twice, but would write them twice.
+    pub forwarded: BTreeSet<String>,
 }
 
 /// A sink's hold on a fixed set of partitions.
@@ -215,6 +229,12 @@ pub trait SinkWriter: Send {
     /// batches may have been taken. After any other error the host discards the round. To have the
     /// round end early, fail with [`Error::postponed`].
     fn write(&mut self, batches: &[Batch], rejects: &mut dyn Rejects) -> Result<()>;
+
+    /// The records of the last write that are to go through the repartition topic. They are there
+    /// for good by the time of the round's commit.
+    fn take_forwards(&mut self) -> Vec<Forward> {
+        Vec::new()
+    }
 
     /// Takes the records that any stage rejected beside the batches just written. If the sink
     /// [keeps them](Sink::keeps_dead_letters), it must publish them no later than those batches.
@@ -269,6 +289,11 @@ pub struct Progress {
     pub is_routed: bool,
     /// Whether an operator has given targets up, so that their offsets are not missed.
     pub has_retired_targets: bool,
+    /// Whether the partition loses only records that every target has passed.
+    pub is_purged: bool,
+    /// The lowest next offset among the targets that get every record through the repartition
+    /// topic. One that is behind what was once stored cannot catch up from the source.
+    pub lowest_forwarded: Option<i64>,
     /// The offset from which a target needs the records again, whatever the host has noted.
     pub replay_from: Option<i64>,
 }

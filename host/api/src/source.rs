@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use crate::{DeadLetterQueue, Error, Offsets, Partition, Records, Result, TopicIds};
+use crate::{DeadLetterQueue, Error, Offsets, Partition, Records, Repartitioner, Result, TopicIds};
 
 /// A connector's partitioned log.
 #[async_trait]
@@ -41,8 +41,24 @@ pub trait Membership: Log {
         Ok(())
     }
 
-    /// Gives the place up, and returns once the other workers can take over.
+    /// Starts a claim's use of the [repartition topic](crate::REPARTITION_TOPIC), if there is one.
+    /// Its partitions are dealt out with the connector's others.
+    async fn repartitioner(
+        &self,
+        partitions: &BTreeSet<Partition>,
+    ) -> Result<Option<Arc<dyn Repartitioner>>> {
+        let _ = partitions;
+        Ok(None)
+    }
+
+    /// Gives the place up, and returns once the other workers can take over. A source may keep the
+    /// place for a while, if it has been told to expect restarts.
     async fn leave(&self);
+
+    /// The same, when no restart follows.
+    async fn resign(&self) {
+        self.leave().await;
+    }
 }
 
 /// The source's topics and bookmarks, whichever worker has their partitions.
@@ -127,6 +143,8 @@ pub struct SurveyedTopic {
     pub is_subscribed: bool,
     /// For each partition in order, the offset after its last record, unless it is unreachable.
     pub ends: Vec<Option<i64>>,
+    /// For the repartition topic, the offsets before which every target has its records.
+    pub floors: BTreeMap<i32, i64>,
 }
 
 /// A change of this worker's partitions.

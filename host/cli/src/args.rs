@@ -58,6 +58,14 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "FRAZIL_DEFAULT_LISTEN", value_name = "HOST:PORT", default_value = crate::worker::DEFAULT_LISTEN)]
     pub default_listen: String,
 
+    /// Turns distributed mode on: workers with the same id share their connectors
+    #[arg(long, env = "FRAZIL_GROUP_ID", value_name = "ID")]
+    pub group_id: Option<String>,
+
+    /// A name of this worker's own, under which it keeps its partitions through a restart
+    #[arg(long, env = "FRAZIL_INSTANCE_ID", value_name = "ID")]
+    pub instance_id: Option<String>,
+
     /// The folder of connector configs, their state and the embedded catalog
     #[arg(long, env = "FRAZIL_DATA_DIR", value_name = "FOLDER", default_value = "frazil-data")]
     pub data_dir: PathBuf,

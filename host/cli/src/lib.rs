@@ -10,6 +10,7 @@
 mod allocator;
 mod args;
 mod client;
+mod cluster;
 mod container;
 mod demo;
 #[cfg(feature = "failpoints")]

@@ -61,16 +61,21 @@ impl Loggers for Levels {
         self.loggers.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn set(&self, name: &str, level: Level) -> Result<Vec<String>, String> {
-        let name = if name.eq_ignore_ascii_case(ROOT) { ROOT } else { name };
-        let mut loggers = self.loggers.lock().unwrap_or_else(PoisonError::into_inner);
-        if name.len() > MAX_NAME_BYTES
-            || (loggers.len() >= MAX_LOGGERS && !loggers.contains_key(name))
-        {
+    fn check(&self, name: &str) -> Result<(), String> {
+        let loggers = self.loggers.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_new = !loggers.contains_key(name) && !name.eq_ignore_ascii_case(ROOT);
+        if name.len() > MAX_NAME_BYTES || (loggers.len() >= MAX_LOGGERS && is_new) {
             return Err(format!(
                 "There may be {MAX_LOGGERS} loggers, with names of {MAX_NAME_BYTES} bytes at most"
             ));
         }
+        Ok(())
+    }
+
+    fn set(&self, name: &str, level: Level) -> Result<Vec<String>, String> {
+        self.check(name)?;
+        let name = if name.eq_ignore_ascii_case(ROOT) { ROOT } else { name };
+        let mut loggers = self.loggers.lock().unwrap_or_else(PoisonError::into_inner);
         let logger = Logger { level, last_modified: Some(chrono::Utc::now().timestamp_millis()) };
         loggers.insert(name.to_owned(), logger);
         let below = loggers.iter_mut().filter(|(other, _)| name == ROOT || other.starts_with(name));

@@ -11,6 +11,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::Failure;
+use crate::cluster::host_name;
 
 /// The connector setting through which a worker names its brokers.
 pub(crate) const BOOTSTRAP_SERVERS: &str = "consumer.override.bootstrap.servers";
@@ -49,28 +50,40 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) async fn start(
         plugins: Plugins,
-        options: WorkerOptions,
+        mut options: WorkerOptions,
         door: Door,
         loggers: Arc<dyn Loggers>,
         connectors: Vec<NewConnector>,
     ) -> Result<Self, Failure> {
         let Door { listen, certificate, credentials, advertised, shows_topics, resets_topics } =
             door;
-        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let listener = TcpListener::bind(&listen).await.map_err(|error| {
             format!("cannot listen on {listen}: {error}; choose another --listen")
         })?;
         let address = listener.local_addr()?;
         let cluster_id = learn_cluster_id(options.effective(&plugins, &Config::new()).ok());
         let declared = connectors.into_iter().map(|new| (new.name, new.config, new.state));
-        let worker = Arc::new(Worker::start(plugins, options, declared.collect()).await?);
+        let port = advertised.1.unwrap_or(address.port());
+        let needs_name = options.cluster.is_some() && address.ip().is_unspecified();
+        let worker_id = match advertised.0.or_else(|| needs_name.then(host_name)) {
+            Some(host) => format!("{host}:{port}"),
+            None => SocketAddr::new(address.ip(), port).to_string(),
+        };
+        if let Some(cluster) = &mut options.cluster {
+            cluster.worker_id.clone_from(&worker_id);
+            if !cluster.is_static {
+                // Workers on several hosts may all say that they are on the loopback address.
+                cluster.member = format!("{}/{address}/{worker_id}", host_name());
+            }
+        }
+        let worker = tokio::select! {
+            biased;
+            worker = Worker::start(plugins, options, declared.collect()) => worker?,
+            () = any_of(&mut signals) => return Err("interrupted while starting".into()),
+        };
 
         let (is_open, is_plain) = (credentials.is_open(), certificate.is_none());
-        let port = advertised.1.unwrap_or(address.port());
-        let worker_id =
-            advertised.0.map_or(SocketAddr::new(address.ip(), port).to_string(), |host| {
-                format!("{host}:{port}")
-            });
         let api = Api {
             worker: worker.clone(),
             worker_id,
@@ -97,11 +110,7 @@ impl Server {
 
     /// Waits for SIGTERM or Ctrl-C.
     pub(crate) async fn interrupted(&mut self) {
-        let [terminate, interrupt] = &mut self.signals;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        any_of(&mut self.signals).await;
     }
 
     /// Commits and stops every connector. A second signal cuts that short.
@@ -118,6 +127,13 @@ impl Server {
         let names = unfinished.join(", ");
         Err(format!("{names} could not commit in time; the next start reads those records again")
             .into())
+    }
+}
+
+async fn any_of([terminate, interrupt]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
     }
 }
 

@@ -8,6 +8,7 @@ use frazil_rest_api::{Certificate, Credentials};
 use frazil_runtime::{WorkerOptions, secrets};
 
 use crate::args::RunArgs;
+use crate::cluster::Fellowship;
 use crate::files::Files;
 use crate::logging::Levels;
 use crate::providers::Providers;
@@ -33,6 +34,7 @@ pub(crate) async fn run(
         Providers::new(&mut files.worker, &args.secret_paths, args.secret_env.as_deref())?;
     let mut file = WorkerFile(files.worker);
     let (door, veto) = (door(&args, &mut file)?, file.veto()?);
+    let fellowship = Fellowship::read(&args, &mut file)?;
     let plugins =
         frazil_outside::discover(plugins, &[args.plugin_path, file.plugin_path()].concat());
 
@@ -50,6 +52,7 @@ pub(crate) async fn run(
         .defaults
         .extend(args.bootstrap_servers.map(|brokers| (BOOTSTRAP_SERVERS.to_owned(), brokers)));
     options.defaults.entry(BOOTSTRAP_SERVERS.into()).or_insert_with(|| "localhost:9092".into());
+    fellowship.apply(&plugins, &mut options)?;
     let absolute =
         |folders: Vec<_>| folders.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>();
     options.local_rules.writable_folders = args.allowed_paths.map(absolute).transpose()?;
@@ -57,8 +60,12 @@ pub(crate) async fn run(
         args.require_volume && !container::is_on_volume(&options.data_dir);
 
     let mut server = Server::start(plugins, options, door, levels, files.connectors).await?;
-    server.interrupted().await;
-    server.stop(Duration::from_millis(args.shutdown_timeout_ms.into())).await
+    let worker = server.worker.clone();
+    let ended = tokio::select! {
+        () = server.interrupted() => Ok(()),
+        error = worker.failure() => Err(error.into()),
+    };
+    ended.and(server.stop(Duration::from_millis(args.shutdown_timeout_ms.into())).await)
 }
 
 fn door(args: &RunArgs, file: &mut WorkerFile) -> Result<Door, String> {

@@ -8,6 +8,7 @@ use frazil_api::{
     Rejects, Result, SinkWriter, Stage,
 };
 
+use crate::forwarding::Forwarding;
 use crate::keys::{self, Keys};
 use crate::pipeline::Pipeline;
 use crate::rejects::{Policy, Rejected};
@@ -23,6 +24,7 @@ pub(crate) struct Chain {
     transforms: Transforms,
     writer: (&'static str, Box<dyn SinkWriter>),
     queue: Option<Box<dyn DeadLetterQueue>>,
+    forwarding: Option<Forwarding>,
     policy: Policy,
     has_logged_this_round: bool,
     board: Board,
@@ -42,6 +44,7 @@ impl Chain {
     pub(crate) fn new(
         pipeline: &Pipeline,
         writer: Box<dyn SinkWriter>,
+        forwarding: Option<Forwarding>,
         task: usize,
         board: &Board,
     ) -> Self {
@@ -52,6 +55,7 @@ impl Chain {
             transforms: Transforms::new(&pipeline.transforms),
             writer: (pipeline.sink_name, writer),
             queue: pipeline.source.dead_letter_queue(task),
+            forwarding,
             policy: pipeline.policy,
             has_logged_this_round: false,
             board: board.clone(),
@@ -87,6 +91,14 @@ impl Chain {
 
         let letters = rejected.into_letters(records);
         self.deliver(&letters).map_err(Refusal::Spoiled)?;
+        if let Some(forwarding) = &mut self.forwarding {
+            forwarding.send(records, self.writer.1.take_forwards()).map_err(Refusal::Spoiled)?;
+        }
+        if records.origins().arrival().is_some() {
+            // They were counted where they were first read.
+            self.board.count(Tally { rejected: letters.len() as u64, ..Tally::default() });
+            return Ok(end);
+        }
         let values = &records.payloads(Part::Value)[range.start..end];
         let skipped = values.iter().filter(|value| value.is_none() && !self.has_tombstones);
         let payloads = values.iter().chain(&records.payloads(Part::Key)[range.start..end]);
@@ -104,10 +116,41 @@ impl Chain {
         &mut *self.writer.1
     }
 
+    /// Does what must not wait for the next records.
+    pub(crate) fn tend(&mut self) -> Result<()> {
+        self.commit_if_due()?;
+        self.writer.1.relieve()
+    }
+
+    pub(crate) fn commit_if_due(&mut self) -> Result<()> {
+        match self.forwarding.as_ref().is_some_and(Forwarding::is_due) {
+            true => self.commit_forwards(),
+            false => Ok(()),
+        }
+    }
+
+    /// Ends the round's reading. Finishing the files may take longer than a transaction may last.
+    pub(crate) fn hand_over(&mut self) -> Result<()> {
+        self.commit_forwards()?;
+        self.writer.1.hand_over()
+    }
+
     /// Makes the rows and the dead letters so far durable.
     pub(crate) fn flush(&mut self) -> Result<()> {
         self.has_logged_this_round = false;
         self.writer.1.flush()?;
+        self.flush_letters()
+    }
+
+    /// No record that a transaction has passed is ever forwarded, so its letter must be in first.
+    fn commit_forwards(&mut self) -> Result<()> {
+        if self.forwarding.is_some() {
+            self.flush_letters()?;
+        }
+        self.forwarding.iter_mut().try_for_each(Forwarding::commit)
+    }
+
+    fn flush_letters(&mut self) -> Result<()> {
         if let Some(queue) = &mut self.queue {
             fail_point!("dead-letters.before-flush");
             queue.flush()?;

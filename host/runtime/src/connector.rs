@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use frazil_api::{Error, ErrorKind, Membership, Offsets, Partition, Rebalance, Result};
 use futures::FutureExt;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::backoff::Backoff;
 use crate::pipeline::Pipeline;
-use crate::status::{Board, Wait};
+use crate::status::{Board, Subject, Wait};
 use crate::stint::Stint;
 
 /// How often a stint's last commit is tried. What it fails to commit is read again later.
@@ -23,14 +23,53 @@ const LAST_ROUND_ATTEMPTS: usize = 3;
 pub(crate) enum Goal {
     Run,
     Pause,
+    /// To stop with the worker, which may be back soon.
     Stop,
+    /// To stop, and give its partitions up in any case.
+    Resign,
+}
+
+impl Goal {
+    fn is_to_end(self) -> bool {
+        matches!(self, Self::Stop | Self::Resign)
+    }
+}
+
+/// What a connector hears from its worker.
+pub(crate) struct Wishes {
+    pub goal: watch::Receiver<Goal>,
+    /// The tasks that it may have here. With none, it stands by outside its group.
+    pub allowance: watch::Receiver<usize>,
+}
+
+impl Wishes {
+    /// Whether it is to be in its group.
+    fn is_wanted(&self) -> bool {
+        !self.goal.borrow().is_to_end() && *self.allowance.borrow() > 0
+    }
+
+    /// Dropping the future loses nothing.
+    async fn changed(&mut self) -> Result<()> {
+        let changed = tokio::select! {
+            changed = self.goal.changed() => changed,
+            changed = self.allowance.changed() => changed,
+        };
+        changed.map_err(|_| Error::fatal("the worker is gone"))
+    }
+
+    async fn until(&mut self, is_so: impl Fn(&Self) -> bool) -> Result<()> {
+        while !is_so(self) {
+            self.changed().await?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) type CommitRequest = oneshot::Sender<Result<Offsets>>;
 
 pub(crate) struct Connector {
     pub pipeline: Pipeline,
-    pub goal: watch::Receiver<Goal>,
+    pub wishes: Wishes,
     pub commit_requests: mpsc::Receiver<CommitRequest>,
     pub board: Board,
 }
@@ -38,11 +77,13 @@ pub(crate) struct Connector {
 /// Whatever ends a stint from outside.
 enum Event {
     Rebalance(Rebalance),
-    NewGoal,
+    NewWishes,
 }
 
-struct Member {
-    connector: Connector,
+struct Member<'a> {
+    connector: &'a mut Connector,
+    /// The sink's commit interval before anything has stretched it.
+    interval: Duration,
     membership: Arc<dyn Membership>,
     partitions: BTreeSet<Partition>,
     /// Set from a discarded round until the next committed one.
@@ -56,7 +97,8 @@ impl Connector {
     /// records that it could not commit.
     pub(crate) async fn run(self) -> bool {
         let board = self.board.clone();
-        let outcome = AssertUnwindSafe(self.join_and_serve()).catch_unwind().await;
+        let outcome = AssertUnwindSafe(self.serve_when_wanted()).catch_unwind().await;
+        board.set_tasks(0);
         let outcome = outcome.unwrap_or_else(|panic| Err(crate::panicked(&*panic)));
         outcome.unwrap_or_else(|error| {
             board.fail(&error);
@@ -64,35 +106,63 @@ impl Connector {
         })
     }
 
-    async fn join_and_serve(mut self) -> Result<bool> {
+    async fn serve_when_wanted(mut self) -> Result<bool> {
+        let (interval, mut is_settled) = (self.pipeline.sink.commit_interval(), true);
+        loop {
+            self.wishes
+                .until(|wishes| wishes.is_wanted() || wishes.goal.borrow().is_to_end())
+                .await?;
+            if self.wishes.goal.borrow().is_to_end() {
+                return Ok(is_settled);
+            }
+            is_settled = self.join_and_serve(interval).await?;
+        }
+    }
+
+    async fn join_and_serve(&mut self, interval: Duration) -> Result<bool> {
         let wait =
             self.board.wait(None, "joining the other workers in Kafka's consumer group").show();
         let membership: Arc<dyn Membership> = tokio::select! {
             joined = until_up(&wait, || self.pipeline.source.join()) => joined?.into(),
-            _ = self.goal.wait_for(|goal| *goal == Goal::Stop).map(drop) => return Ok(true),
+            ended = self.wishes.until(|wishes| !wishes.is_wanted()) => return ended.map(|()| true),
         };
         self.board.watch(&membership);
         drop(wait);
         let partitions = BTreeSet::new();
-        let mut member =
-            Member { connector: self, membership, partitions, setback: None, is_settled: true };
+        let mut member = Member {
+            connector: self,
+            interval,
+            membership,
+            partitions,
+            setback: None,
+            is_settled: true,
+        };
         let (board, source) = (member.connector.board.clone(), member.membership.clone());
         let served = tokio::select! {
             served = member.serve() => served,
             never = board.lag().run(&*source) => match never {},
         };
-        member.membership.leave().await;
+        board.lag().follow(&BTreeSet::new());
+        let may_restart = served.is_ok() && *member.connector.wishes.goal.borrow() == Goal::Stop;
+        match may_restart {
+            true => member.membership.leave().await,
+            false => member.membership.resign().await,
+        }
+        board.set_tasks(0);
         served.map(|()| member.is_settled)
     }
 }
 
-impl Member {
+impl Member<'_> {
     async fn serve(&mut self) -> Result<()> {
         loop {
-            let goal = *self.connector.goal.borrow_and_update();
-            if goal == Goal::Stop {
+            let Wishes { goal, allowance } = &mut self.connector.wishes;
+            let (goal, allowed) = (*goal.borrow_and_update(), *allowance.borrow_and_update());
+            if goal.is_to_end() || allowed == 0 {
                 return Ok(());
             }
+            let tasks = self.connector.pipeline.tasks_for(self.partitions.len(), allowed);
+            self.connector.board.set_tasks(tasks);
             self.is_settled = true;
             let should_read = goal == Goal::Run && !self.partitions.is_empty();
             if !should_read {
@@ -100,18 +170,18 @@ impl Member {
             }
             let pause =
                 self.setback.as_mut().map_or(Duration::ZERO, |(_, backoff)| backoff.next_pause());
-            let Connector { pipeline, goal, board, .. } = &mut self.connector;
+            let Connector { pipeline, wishes, board, .. } = &mut *self.connector;
             let start = async {
                 sleep(pause).await;
                 let wait = board.wait(None, "the sink and the source to tell their offsets").show();
                 until_up(&wait, || {
-                    Stint::start(pipeline, &self.membership, &self.partitions, board)
+                    Stint::start(pipeline, &self.membership, (tasks, &self.partitions), board)
                 })
                 .await
             };
             let outcome = tokio::select! {
                 biased;
-                event = next_event(&*self.membership, goal) => event,
+                event = next_event(&*self.membership, wishes) => event,
                 stint = start, if should_read => self.work(stint?).await,
             };
             match outcome {
@@ -119,7 +189,7 @@ impl Member {
                     self.connector.board.lag().follow(&rebalance.partitions);
                     self.partitions.clone_from(&rebalance.partitions)
                 }
-                Ok(Event::NewGoal) => {}
+                Ok(Event::NewWishes) => {}
                 Err(error) if error.kind() == ErrorKind::Reread => {
                     let error = error.context("reading again from the stored offsets");
                     let wait = self.connector.board.trouble(None, &error);
@@ -133,8 +203,7 @@ impl Member {
 
     /// Commits rounds until something ends the stint.
     async fn work(&mut self, mut stint: Stint) -> Result<Event> {
-        let sink = self.connector.pipeline.sink.clone();
-        let mut due = Instant::now() + sink.commit_interval();
+        let mut due = self.next_round(Instant::now());
         let mut outage: Option<(Wait, Backoff, Instant)> = None;
         let mut is_held = false;
         loop {
@@ -146,7 +215,7 @@ impl Member {
             let round_full = stint.crew.round_full();
             let request = tokio::select! {
                 biased;
-                event = next_event(&*self.membership, &mut self.connector.goal) => {
+                event = next_event(&*self.membership, &mut self.connector.wishes) => {
                     let event = event?;
                     if !matches!(&event, Event::Rebalance(rebalance) if rebalance.lost) {
                         self.settle(&mut stint).await?;
@@ -167,9 +236,8 @@ impl Member {
             let is_due = request.is_some() || began >= due;
             let starts_interval = outage.is_none() || (is_due && stint.can_go_on());
             let result = stint.round(is_due).await;
-            let interval = sink.commit_interval();
             if starts_interval {
-                due = began + interval;
+                due = self.next_round(began);
             }
             if let Some(request) = request {
                 let _ = request.send(result.clone());
@@ -178,7 +246,7 @@ impl Member {
                 Ok(_) => {
                     self.setback = None;
                     if outage.take().is_some() {
-                        due = Instant::now() + interval;
+                        due = self.next_round(Instant::now());
                         is_held = false;
                         stint.crew.hold(false);
                     }
@@ -196,6 +264,18 @@ impl Member {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// When the round after one that `began` is due.
+    fn next_round(&self, began: Instant) -> Instant {
+        let Connector { pipeline, board, .. } = &*self.connector;
+        let interval = pipeline.sink.commit_interval();
+        let Some(slot) = board.slot() else { return began + interval };
+        match slot.warning(self.interval) {
+            Some(text) => board.warn(Subject::Slots, text),
+            None => board.withdraw(Subject::Slots),
+        }
+        Instant::now() + slot.wait(self.interval, interval, began.elapsed(), SystemTime::now())
     }
 
     /// Commits what the stint has read, if that can be done soon. Fails only for good.
@@ -221,15 +301,10 @@ impl Member {
 }
 
 /// Dropping the future loses nothing.
-async fn next_event(
-    membership: &dyn Membership,
-    goal: &mut watch::Receiver<Goal>,
-) -> Result<Event> {
+async fn next_event(membership: &dyn Membership, wishes: &mut Wishes) -> Result<Event> {
     tokio::select! {
         biased;
-        changed = goal.changed() => {
-            changed.map(|()| Event::NewGoal).map_err(|_| Error::fatal("the worker is gone"))
-        }
+        changed = wishes.changed() => changed.map(|()| Event::NewWishes),
         rebalance = membership.next_rebalance() => rebalance.map(Event::Rebalance),
     }
 }

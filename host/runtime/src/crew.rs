@@ -12,6 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
 use crate::chain::Chain;
+use crate::forwarding::Forwarding;
 use crate::pipeline::Pipeline;
 use crate::status::Board;
 use crate::task::Task;
@@ -112,11 +113,11 @@ impl Crew {
         pipeline: &Pipeline,
         membership: &dyn Membership,
         session: &dyn SinkSession,
-        starts: &Offsets,
+        forwarding: impl Fn() -> Option<Forwarding>,
+        (size, starts): (usize, &Offsets),
         board: &Board,
     ) -> Result<Self> {
-        let readers = pipeline.tasks.min(starts.len());
-        let size = readers.max(pipeline.sink.min_writers().min(pipeline.tasks));
+        let readers = size.min(starts.len());
         let memory = pipeline.memory.clone();
         let reserved = memory.reserve(readers * MIN_READER_BYTES, readers * READER_BYTES);
         let reserved = Arc::new(reserved.ok_or_else(|| {
@@ -137,7 +138,7 @@ impl Crew {
         let (failure_sender, failures) = unbounded_channel();
         let mut crew = Self { inboxes: inboxes.clone(), failures, positions: Vec::new() };
         for (id, commands) in receivers.into_iter().enumerate() {
-            let share = starts.iter().skip(id).step_by(pipeline.tasks);
+            let share = starts.iter().skip(id).step_by(size);
             let positions: Offsets = share.map(|(p, &start)| (p.clone(), start)).collect();
             let reader =
                 (id < readers).then(|| membership.reader(&positions, reserved.bytes() / readers));
@@ -146,7 +147,7 @@ impl Crew {
             crew.positions.push(Arc::new(Mutex::new(positions)));
             let task = Task {
                 id,
-                chain: Chain::new(pipeline, session.writer(exchange), id, board),
+                chain: Chain::new(pipeline, session.writer(exchange), forwarding(), id, board),
                 positions: crew.positions[id].clone(),
                 commands,
                 inboxes: inboxes.clone(),

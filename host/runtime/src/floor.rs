@@ -27,7 +27,15 @@ struct Mark {
     /// Whether an operator has reset the offset, and the connector has not run since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_reset: bool,
+    /// By the tag of a target, the offset above the floor before which its records are forwarded.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    forwarded: Forwarded,
+    /// The topic that they are in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    forwarded_to: Option<String>,
 }
+
+pub(crate) type Forwarded = BTreeMap<String, i64>;
 
 impl Mark {
     fn of(bookmark: &Bookmark) -> Option<Self> {
@@ -50,7 +58,32 @@ pub(crate) fn claim(
     claim.witnesses = bookmarks.values().filter_map(witness).collect();
     let unmarked = partitions.iter().filter(|p| bookmarks.get(p).and_then(Mark::of).is_none());
     claim.inherited = unmarked.map(|p| (p.clone(), bookmarks.get(p).map(|b| b.offset))).collect();
+    claim.forwarded = bookmarks.values().flat_map(|floor| forwarded(floor).into_keys()).collect();
     claim
+}
+
+pub(crate) fn forwarded(floor: &Bookmark) -> Forwarded {
+    Mark::of(floor).map(|mark| mark.forwarded).unwrap_or_default()
+}
+
+/// The same floor, once more records have been forwarded.
+pub(crate) fn with_forwarded(floor: &Bookmark, more: Forwarded, topic: &str) -> Option<Bookmark> {
+    let mut mark = Mark::of(floor)?;
+    mark.forwarded.extend(more);
+    mark.forwarded_to = Some(topic.to_owned());
+    Some(mark.at(floor.offset))
+}
+
+/// Fails if a floor counts records as forwarded that lie in another topic than this.
+pub(crate) fn check_forwarded_to(floor: &Bookmark, topic: &str) -> Result<()> {
+    match Mark::of(floor).and_then(|mark| mark.forwarded_to).filter(|other| other != topic) {
+        Some(other) => Err(Error::fatal(format!(
+            "a round that was never committed has forwarded records to topic {other}; restore \
+             repartition.topic and let the connector commit, then drain it with \
+             repartition.drain=true, and then make the change"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn witness(bookmark: &Bookmark) -> Option<String> {
@@ -70,9 +103,18 @@ pub(crate) struct Facts<'a> {
 }
 
 impl Facts<'_> {
-    /// The bookmark that puts the floor at `offset`.
-    pub(crate) fn floor(&self, offset: i64, witness: Option<String>) -> Bookmark {
+    /// The bookmark that moves the floor from `old` to `offset`.
+    pub(crate) fn floor(
+        &self,
+        old: Option<&Bookmark>,
+        offset: i64,
+        witness: Option<String>,
+    ) -> Bookmark {
         let topic_id = self.topic_id.cloned();
+        let old = old.and_then(Mark::of).filter(|old| old.epoch == self.epoch);
+        let (mut forwarded, to) =
+            old.map(|old| (old.forwarded, old.forwarded_to)).unwrap_or_default();
+        forwarded.retain(|_, next| *next > offset);
         let mark = Mark {
             frazil: VERSION,
             epoch: self.epoch,
@@ -80,6 +122,8 @@ impl Facts<'_> {
             stored: self.progress.highest,
             witness,
             is_reset: false,
+            forwarded_to: to.filter(|_| !forwarded.is_empty()),
+            forwarded,
         };
         mark.at(offset)
     }
@@ -87,8 +131,18 @@ impl Facts<'_> {
     /// The floor at which an operator has ordered the partition to go on.
     pub(crate) fn ordered(&self, old: Option<&Bookmark>, offset: i64, is_reset: bool) -> Bookmark {
         let (topic_id, witness) = (self.topic_id.cloned(), old.and_then(witness));
-        Mark { frazil: VERSION, epoch: self.epoch, topic_id, stored: None, witness, is_reset }
-            .at(offset)
+        let (epoch, (stored, forwarded, forwarded_to)) = (self.epoch, Default::default());
+        Mark {
+            frazil: VERSION,
+            epoch,
+            topic_id,
+            stored,
+            witness,
+            is_reset,
+            forwarded,
+            forwarded_to,
+        }
+        .at(offset)
     }
 
     /// The floor of a partition that the order has left alone, if it was valid before.
@@ -127,7 +181,8 @@ impl Facts<'_> {
             },
             _ => {
                 let start = bookmark.map_or(bounds.start, |foreign| foreign.offset);
-                common.unwrap_or(lowest.map_or(start, |lowest| lowest.min(start)))
+                let resume = common.unwrap_or(lowest.map_or(start, |lowest| lowest.min(start)));
+                if self.progress.is_purged { resume.max(bounds.earliest) } else { resume }
             }
         };
         let resume = replay_from.map_or(resume, |from| from.min(resume));
@@ -178,6 +233,13 @@ impl Facts<'_> {
                  stop the connector, reset its offsets and resume it",
                 bookmark.offset
             )));
+        }
+        if self.progress.lowest_forwarded.is_some_and(|lowest| Some(lowest) < mark.stored) {
+            return Err(Error::fatal(
+                "a table that gets its rows through the repartition topic is behind the others, as \
+                 after a restore, and cannot tell which records it lacks; stop the connector, and \
+                 reset its offsets with existing_rows=replace",
+            ));
         }
         Ok(true)
     }
@@ -282,9 +344,25 @@ mod tests {
         progress.add_target(Some(50));
         let partition = &Partition::new("t", 0);
         let facts = Facts { partition, topic_id: Some(&"A".to_owned()), epoch: 1, progress };
-        assert_eq!(facts.floor(7, None), Bookmark::new(7, SAMPLE_V1));
-        let witnessed = facts.floor(7, Some("a.b@main".into()));
+        assert_eq!(facts.floor(None, 7, None), Bookmark::new(7, SAMPLE_V1));
+        let witnessed = facts.floor(None, 7, Some("a.b@main".into()));
         assert_eq!(witnessed.note, SAMPLE_V1.replace('}', r#","witness":"a.b@main"}"#));
         assert_eq!(witness(&witnessed).unwrap(), "a.b@main");
+    }
+
+    #[test]
+    fn what_was_forwarded_is_kept_until_the_floor_passes_it() {
+        const SAMPLE: &str = r#"{"frazil":1,"epoch":1,"topic-id":null,"stored":null,"forwarded":{"a":60,"b":70},"forwarded-to":"hop"}"#;
+        let partition = &Partition::new("t", 0);
+        let facts = Facts { partition, topic_id: None, epoch: 1, progress: Progress::default() };
+        let marks = [("a".into(), 60), ("b".into(), 70)].into();
+        let old = with_forwarded(&facts.floor(None, 50, None), marks, "hop").unwrap();
+        assert_eq!(old, Bookmark::new(50, SAMPLE));
+        assert!(
+            check_forwarded_to(&old, "hop").is_ok() && check_forwarded_to(&old, "new").is_err()
+        );
+
+        assert_eq!(forwarded(&facts.floor(Some(&old), 60, None)), [("b".into(), 70)].into());
+        assert_eq!(facts.floor(Some(&old), 70, None), facts.floor(None, 70, None));
     }
 }

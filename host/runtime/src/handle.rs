@@ -9,11 +9,12 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use crate::connector::{CommitRequest, Connector, Goal};
+use crate::connector::{CommitRequest, Connector, Goal, Wishes};
 use crate::metrics::{self, Labels};
 use crate::pipeline::Pipeline;
+use crate::shelf::Shelf;
 use crate::status::{ActiveTopics, Board, State, Status, Subject};
-use crate::store::{Order, Store, TargetState};
+use crate::store::TargetState;
 use crate::storm::StormGuard;
 
 /// A commit request gives up after this long if the connector is not reading.
@@ -24,13 +25,16 @@ const NO_DEAD_LETTERS: &str = "errors.tolerance is all, but no dead-letter topic
     errors.deadletterqueue.table.name";
 
 pub(crate) struct Handle {
-    tasks: usize,
+    /// Its `tasks.max`, or 0 if it does not run.
+    pub tasks: usize,
     is_stopped: bool,
     /// Missing if the connector could not be configured.
     pub sink: Option<Arc<dyn Sink>>,
     goal: watch::Sender<Goal>,
+    /// How many tasks it may have on this worker.
+    pub allowance: watch::Sender<usize>,
     commit_requests: mpsc::Sender<CommitRequest>,
-    board: Board,
+    pub board: Board,
     labels: parking_lot::Mutex<Labels>,
     running: Mutex<Option<JoinHandle<bool>>>,
 }
@@ -42,18 +46,20 @@ impl Handle {
         pipeline: Result<Pipeline>,
         state: TargetState,
         topics: ActiveTopics,
-        orders: &Store<Order>,
+        shelf: &Shelf,
     ) -> Self {
         let span = span(name);
         let _in_span = span.enter();
         let (goal, goal_receiver) = watch::channel(goal(state == TargetState::Paused));
         let (commit_requests, request_receiver) = mpsc::channel(16);
+        let (allowance, allowed) = watch::channel(if shelf.is_shared() { 0 } else { usize::MAX });
         let board = Board::new(topics);
         let mut handle = Self {
             tasks: 0,
             is_stopped: state == TargetState::Stopped,
             sink: None,
             goal,
+            allowance,
             commit_requests,
             board,
             labels: Default::default(),
@@ -79,11 +85,11 @@ impl Handle {
             connector: name.to_owned(),
             policy: pipeline.policy,
             goal: handle.goal.clone(),
-            orders: orders.clone(),
+            shelf: shelf.clone(),
             board: board.clone(),
         };
-        let connector =
-            Connector { pipeline, goal: goal_receiver, commit_requests: request_receiver, board };
+        let wishes = Wishes { goal: goal_receiver, allowance: allowed };
+        let connector = Connector { pipeline, wishes, commit_requests: request_receiver, board };
         let run = async {
             tokio::select! {
                 is_settled = connector.run() => is_settled,
@@ -129,7 +135,13 @@ impl Handle {
         if !paused && self.is_paused() {
             self.board.withdraw(Subject::Storm);
         }
-        self.goal.send_if_modified(|old| std::mem::replace(old, goal(paused)) != goal(paused));
+        self.goal.send_if_modified(|old| {
+            let is_opposite = *old == goal(!paused);
+            if is_opposite {
+                *old = goal(paused);
+            }
+            is_opposite
+        });
     }
 
     /// Commits now what the connector has read.
@@ -156,16 +168,17 @@ impl Handle {
         }
     }
 
-    /// Commits and stops. Returns false if records were left to be read again.
-    pub(crate) async fn stop(&self, deadline: Duration) -> bool {
+    /// Commits, and stops or resigns. Returns false if records were left to be read again.
+    pub(crate) async fn stop(&self, goal: Goal, deadline: Duration) -> bool {
         let had_failed = self.has_failed();
-        self.goal.send_replace(Goal::Stop);
+        self.goal.send_replace(goal);
         let Some(mut running) = self.running.lock().await.take() else { return true };
         match timeout(deadline, &mut running).await {
             Ok(is_settled) => had_failed || is_settled.unwrap_or(false),
             Err(_) => {
                 // As safe as a crash: a commit still under way is a compare-and-swap.
                 running.abort();
+                self.board.set_tasks(0);
                 false
             }
         }

@@ -15,10 +15,12 @@
 mod backoff;
 mod catalog;
 mod chain;
+mod cluster;
 mod connector;
 mod crew;
 mod floor;
 mod folders;
+mod forwarding;
 mod handle;
 mod keys;
 mod lag;
@@ -28,6 +30,7 @@ mod options;
 mod pipeline;
 mod rejects;
 pub mod secrets;
+mod shelf;
 mod status;
 mod stint;
 mod store;
@@ -40,6 +43,7 @@ mod watchdog;
 mod worker;
 
 pub use catalog::{Definition, PluginInfo, Role};
+pub use cluster::ClusterOptions;
 pub use options::{Resolver, Veto, WorkerOptions};
 pub use pipeline::KEYS;
 pub use status::{State, Status, Tally};

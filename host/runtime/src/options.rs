@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use frazil_api::{Config, ConfigError, LocalRules, Plugins};
 
 use crate::catalog;
+use crate::cluster::ClusterOptions;
 
 /// Fills in the placeholders of a config's value, or says why it cannot.
 pub type Resolver = Box<dyn Fn(&str) -> Result<String, String> + Send + Sync>;
@@ -33,6 +34,8 @@ pub struct WorkerOptions {
     pub veto: Veto,
     /// What connectors may do with local files.
     pub local_rules: LocalRules,
+    /// Set in distributed mode.
+    pub cluster: Option<ClusterOptions>,
 }
 
 impl WorkerOptions {
@@ -50,6 +53,7 @@ impl WorkerOptions {
             resolver,
             veto: Box::new(|_| None),
             local_rules,
+            cluster: None,
         }
     }
 

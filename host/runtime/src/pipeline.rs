@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use frazil_api::{
     Config, ConfigError, Context, Converter, Key, Kind, MemoryBudget, Part, PerTable, PerTask,
-    Plugin, Plugins, Refused, Settings, Sink, Source,
+    Plugin, Plugins, REPARTITION_TOPIC, Refused, Settings, Sink, Source,
 };
 
 use crate::catalog;
@@ -21,7 +21,8 @@ pub(crate) const CLASS: Key =
 const TASKS: Key = Key::new(
     "tasks.max",
     Kind::Number,
-    "The threads, up to 1024, among which a worker shares its partitions.",
+    "The threads, up to 1024, among which a worker shares its partitions. In distributed mode it \
+     bounds those of all workers together.",
 )
 .or("1");
 const VALUE_CONVERTER: Key = Key::new(
@@ -119,6 +120,12 @@ impl Pipeline {
         }
     }
 
+    /// The tasks that run for so many partitions, on a worker that may have `allowed`.
+    pub(crate) fn tasks_for(&self, partitions: usize, allowed: usize) -> usize {
+        let wanted = if partitions == 0 { 0 } else { partitions.max(self.sink.min_writers()) };
+        wanted.min(self.tasks).min(allowed)
+    }
+
     /// Whether rejected records are kept nowhere.
     pub(crate) fn drops_records(&self) -> bool {
         self.policy.is_tolerant
@@ -146,6 +153,13 @@ impl Pipeline {
         if !processors?.is_empty() && !sink.runs_commit_processors() {
             return Err(settings.refuse(COMMIT_PROCESSORS.name, "this sink runs none; remove it"));
         }
+        if settings.text(&REPARTITION_TOPIC).is_some() {
+            check_repartitioning(
+                settings,
+                &*sink,
+                source.as_ref().map_err(|refused| *refused)?.as_ref(),
+            )?;
+        }
         let needs_keys =
             sink.needs_keys() || transforms.iter().flatten().any(|recipe| recipe.needs_keys);
         let key_converter = needs_keys.then(|| converter(plugins, settings, Part::Key, context));
@@ -165,6 +179,25 @@ impl Pipeline {
             memory: context.memory().clone(),
         })
     }
+}
+
+/// A table takes its letters only with the round, which may come after the records have been passed.
+fn check_repartitioning(
+    settings: &Settings,
+    sink: &dyn Sink,
+    source: &dyn Source,
+) -> Result<(), Refused> {
+    if !sink.repartitions() {
+        return Err(
+            settings.refuse(REPARTITION_TOPIC.name, "this sink has no use for it; remove it")
+        );
+    }
+    if sink.keeps_dead_letters() && source.dead_letter_queue(0).is_none() {
+        let remedy = "with repartition.topic, a crash could leave a record out of this table; set \
+                      errors.deadletterqueue.topic.name too";
+        return Err(settings.refuse(DEAD_LETTER_TABLE.name, remedy));
+    }
+    Ok(())
 }
 
 fn check_general(settings: &Settings, name: &str) -> Result<(), Refused> {

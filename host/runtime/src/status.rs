@@ -7,16 +7,20 @@ use std::time::{Duration, Instant};
 
 use frazil_api::{Error, Membership};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
+use crate::cluster::Slot;
 use crate::lag::LagMeter;
 
 /// A step that takes longer than this shows in the status even though it has not failed.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The state of a connector and its tasks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum State {
     /// It reads and commits, unless it is waiting for something.
+    #[default]
     Running,
     /// It has committed what it had read, and reads no more.
     Paused,
@@ -27,7 +31,8 @@ pub enum State {
 }
 
 /// A connector's health at one moment.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Status {
     /// Its state, which its tasks share.
     pub state: State,
@@ -42,7 +47,8 @@ pub struct Status {
 }
 
 /// Counts of records. One that is read again, as after a lost race, counts again.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tally {
     /// All of them.
     pub read: u64,
@@ -54,10 +60,20 @@ pub struct Tally {
     pub rejected: u64,
 }
 
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        self.read = self.read.saturating_add(more.read);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.tombstones = self.tombstones.saturating_add(more.tombstones);
+        self.rejected = self.rejected.saturating_add(more.rejected);
+    }
+}
+
 /// What a warning is about. Each subject has at most one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
     NoDeadLetters,
+    Slots,
     Storm,
 }
 
@@ -92,6 +108,9 @@ struct Posts {
     next_id: u64,
     warnings: BTreeMap<Subject, String>,
     tally: Tally,
+    /// Those that its partitions here call for.
+    tasks: usize,
+    slot: Option<Slot>,
 }
 
 struct Post {
@@ -133,8 +152,9 @@ impl Board {
     }
 
     pub(crate) fn warn(&self, subject: Subject, text: String) {
-        tracing::warn!("{text}");
-        self.0.lock().warnings.insert(subject, text);
+        if self.0.lock().warnings.insert(subject, text.clone()).as_ref() != Some(&text) {
+            tracing::warn!("{text}");
+        }
     }
 
     pub(crate) fn withdraw(&self, subject: Subject) {
@@ -142,11 +162,23 @@ impl Board {
     }
 
     pub(crate) fn count(&self, more: Tally) {
-        let tally = &mut self.0.lock().tally;
-        tally.read += more.read;
-        tally.bytes += more.bytes;
-        tally.tombstones += more.tombstones;
-        tally.rejected += more.rejected;
+        self.0.lock().tally += more;
+    }
+
+    pub(crate) fn tasks(&self) -> usize {
+        self.0.lock().tasks
+    }
+
+    pub(crate) fn set_tasks(&self, tasks: usize) {
+        self.0.lock().tasks = tasks;
+    }
+
+    pub(crate) fn slot(&self) -> Option<Slot> {
+        self.0.lock().slot
+    }
+
+    pub(crate) fn set_slot(&self, slot: Option<Slot>) {
+        self.0.lock().slot = slot;
     }
 
     pub(crate) fn tally(&self) -> Tally {

@@ -7,10 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fail::fail_point;
-use frazil_api::{Bookmark, Error, Membership, Offsets, Partition, Result, SinkSession, TopicIds};
+use frazil_api::{
+    Error, Membership, Offsets, Partition, Repartitioner, Result, SinkSession, TopicIds,
+};
 
 use crate::crew::Crew;
 use crate::floor::{self, Facts};
+use crate::forwarding::{Floors, Forwarding, SharedFloors};
 use crate::pipeline::Pipeline;
 use crate::status::{Board, Reading, Wait};
 use crate::watchdog::Watchdog;
@@ -34,15 +37,15 @@ struct Claim {
     session: Box<dyn SinkSession>,
     partitions: BTreeSet<Partition>,
     topic_ids: TopicIds,
-    /// As the source has them.
-    bookmarks: BTreeMap<Partition, Bookmark>,
+    repartitioner: Option<Arc<dyn Repartitioner>>,
+    floors: SharedFloors,
 }
 
 impl Stint {
     pub(crate) async fn start(
         pipeline: &Pipeline,
         membership: &Arc<dyn Membership>,
-        partitions: &BTreeSet<Partition>,
+        (tasks, partitions): (usize, &BTreeSet<Partition>),
         board: &Board,
     ) -> Result<Self> {
         // Another worker may still be committing. In this order, the floors cannot be ahead of the
@@ -50,7 +53,16 @@ impl Stint {
         let topic_ids = membership.topic_ids(partitions).await?;
         // A foreign member that has joined since would be moving the bookmarks too.
         membership.check_members().await?;
-        let bookmarks = membership.bookmarks(membership.group(), partitions).await?;
+        let repartitioner = membership.repartitioner(partitions).await?;
+        let bookmarks = match &repartitioner {
+            Some(repartitioner) => {
+                let settled = repartitioner.bookmarks(partitions).await?;
+                let topic = repartitioner.topic();
+                settled.values().try_for_each(|own| floor::check_forwarded_to(own, topic))?;
+                settled
+            }
+            None => membership.bookmarks(membership.group(), partitions).await?,
+        };
         let mut wanted = floor::claim(partitions, &topic_ids, &bookmarks);
         wanted.surveyor = Some(membership.clone());
         wanted.log = Some(membership.clone());
@@ -58,11 +70,11 @@ impl Stint {
         let bounds = membership.bounds(partitions).await?;
 
         let (membership, partitions) = (membership.clone(), partitions.clone());
-        let mut claim = Claim { membership, session, partitions, topic_ids, bookmarks };
+        let floors = Arc::new(Floors { stored: bookmarks.clone(), is_in_doubt: false }.into());
+        let claim = Claim { membership, session, partitions, topic_ids, repartitioner, floors };
         let mut starts = Offsets::new();
         for (partition, bounds) in bounds {
-            let start =
-                claim.facts(&partition).resume_at(claim.bookmarks.get(&partition), bounds)?;
+            let start = claim.facts(&partition).resume_at(bookmarks.get(&partition), bounds)?;
             board.lag().note(&partition, start, None);
             starts.insert(partition, start);
         }
@@ -71,7 +83,18 @@ impl Stint {
         claim.save_floors(&starts).await?;
         fail_point!("floor.after-pin");
 
-        let crew = Crew::start(pipeline, &*claim.membership, &*claim.session, &starts, board)?;
+        let pinned = claim.floors.lock().await.stored.clone().into_iter();
+        let earlier: Arc<BTreeMap<_, _>> =
+            Arc::new(pinned.map(|(partition, at)| (partition, floor::forwarded(&at))).collect());
+        let forwarding = || {
+            Some(Forwarding::new(
+                claim.repartitioner.clone()?,
+                claim.floors.clone(),
+                earlier.clone(),
+            ))
+        };
+        let (membership, session) = (&*claim.membership, &*claim.session);
+        let crew = Crew::start(pipeline, membership, session, forwarding, (tasks, &starts), board)?;
         Ok(Self {
             committed: starts.clone(),
             flushed: None,
@@ -144,17 +167,27 @@ impl Claim {
         }
     }
 
-    async fn save_floors(&mut self, offsets: &Offsets) -> Result<()> {
-        let floors = offsets.iter().map(|(partition, &at)| {
-            (partition.clone(), self.facts(partition).floor(at, self.session.witness(partition)))
+    async fn save_floors(&self, offsets: &Offsets) -> Result<()> {
+        let mut floors = self.floors.lock().await;
+        floors.check()?;
+        let moved = offsets.iter().filter_map(|(partition, &at)| {
+            let (old, witness) = (floors.stored.get(partition), self.session.witness(partition));
+            let new = self.facts(partition).floor(old, at, witness);
+            (old != Some(&new)).then(|| (partition.clone(), new))
         });
-        let mut changed: BTreeMap<_, _> = floors
-            .filter(|(partition, floor)| self.bookmarks.get(partition) != Some(floor))
-            .collect();
-        if !changed.is_empty() {
-            self.membership.save_bookmarks(&changed).await?;
-            self.bookmarks.append(&mut changed);
+        let mut changed: BTreeMap<_, _> = moved.collect();
+        if changed.is_empty() {
+            return Ok(());
         }
+        match &self.repartitioner {
+            None => self.membership.save_bookmarks(&changed).await?,
+            Some(repartitioner) => {
+                repartitioner.clone().save_bookmarks(&changed).await?;
+                let passed = changed.iter().map(|(partition, new)| (partition.clone(), new.offset));
+                repartitioner.clone().purge(&passed.collect());
+            }
+        }
+        floors.stored.append(&mut changed);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use frazil_api::{Config, Error, Result, StateStore, async_trait};
+use frazil_api::{Config, Error, Result};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,11 +15,24 @@ const VERSION: u32 = 1;
 
 /// A connector as the operator last ordered it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) struct Order {
     pub config: Config,
     paused: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     stopped: bool,
+    /// It rises whenever every worker is to start the connector anew.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: u64,
+    /// The requests so far to commit, and to forget the active topics. Only a cluster counts them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub commits: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub topic_resets: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// The state that an operator wants a connector in.
@@ -40,7 +53,26 @@ impl Order {
             config,
             paused: state == TargetState::Paused,
             stopped: state == TargetState::Stopped,
+            generation: 0,
+            commits: 0,
+            topic_resets: 0,
         }
+    }
+
+    pub(crate) fn restarted(self) -> Self {
+        Self { generation: self.generation.wrapping_add(1), ..self }
+    }
+
+    pub(crate) fn in_state(self, state: TargetState) -> Self {
+        let (paused, stopped) = (state == TargetState::Paused, state == TargetState::Stopped);
+        let order = if stopped == self.stopped { self } else { self.restarted() };
+        Self { paused, stopped, ..order }
+    }
+
+    /// Whether a connector that was started for this order can go on under another.
+    pub(crate) fn goes_on_as(&self, other: &Self) -> bool {
+        (self.generation, self.stopped, &self.config)
+            == (other.generation, other.stopped, &other.config)
     }
 
     pub(crate) fn state(&self) -> TargetState {
@@ -86,21 +118,27 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Store<T> {
         self.entries.lock().clone()
     }
 
-    /// Applies a change durably, or not at all.
+    pub(crate) fn get(&self, connector: &str) -> Option<T> {
+        self.entries.lock().get(connector).cloned()
+    }
+
+    /// Applies a change durably, or not at all. `change` tells whether it has made one.
     pub(crate) async fn update(
         &self,
-        change: impl FnOnce(&mut BTreeMap<String, T>) + Send + 'static,
-    ) -> Result<()> {
+        change: impl FnOnce(&mut BTreeMap<String, T>) -> bool + Send + 'static,
+    ) -> Result<bool> {
         let Self { path, entries } = self.clone();
         let saved = tokio::task::spawn_blocking(move || {
             let mut entries = entries.lock();
             let mut changed = Stored { v: VERSION, connectors: entries.clone() };
-            change(&mut changed.connectors);
+            if !change(&mut changed.connectors) {
+                return Ok(false);
+            }
             replace(&path, &serde_json::to_vec_pretty(&changed)?)?;
             *entries = changed.connectors;
-            Ok(())
+            Ok(true)
         });
-        let saved: io::Result<()> = saved.await.unwrap_or_else(|error| Err(error.into()));
+        let saved: io::Result<bool> = saved.await.unwrap_or_else(|error| Err(error.into()));
         saved
             .map_err(|error| Error::retry(format!("cannot write {}: {error}", self.path.display())))
     }
@@ -123,24 +161,6 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
-}
-
-/// One connector's entry in the state file.
-pub(crate) struct ConnectorState {
-    pub store: Store<BTreeMap<String, String>>,
-    pub connector: String,
-}
-
-#[async_trait]
-impl StateStore for ConnectorState {
-    async fn load(&self, key: &str) -> Result<Option<String>> {
-        Ok(self.store.entries.lock().get(&self.connector).and_then(|state| state.get(key).cloned()))
-    }
-
-    async fn save(&self, key: &str, value: String) -> Result<()> {
-        let (connector, key) = (self.connector.clone(), key.to_owned());
-        self.store.update(move |all| _ = all.entry(connector).or_default().insert(key, value)).await
-    }
 }
 
 #[cfg(test)]

@@ -7,8 +7,9 @@ use tokio::sync::watch;
 
 use crate::connector::Goal;
 use crate::rejects::Policy;
+use crate::shelf::Shelf;
 use crate::status::{Board, Subject, Tally};
-use crate::store::{Order, Store};
+use crate::store::Order;
 
 /// Fewer rejections than this prove nothing, whatever their share.
 const MIN_REJECTED: u64 = 10;
@@ -19,7 +20,7 @@ pub(crate) struct StormGuard {
     pub connector: String,
     pub policy: Policy,
     pub goal: watch::Sender<Goal>,
-    pub orders: Store<Order>,
+    pub shelf: Shelf,
     pub board: Board,
 }
 
@@ -54,8 +55,11 @@ impl StormGuard {
         if !self.policy.pauses_in_storm {
             return;
         }
-        let name = self.connector.clone();
-        let saved = self.orders.update(|orders| _ = orders.entry(name).and_modify(Order::pause));
+        let pause = |mut order: Option<Order>| {
+            order.iter_mut().for_each(Order::pause);
+            Ok(order)
+        };
+        let saved = self.shelf.change(&self.connector, pause);
         if let Err(error) = saved.await {
             tracing::warn!("the pause will not outlast a restart: {error}");
         }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use frazil_api::{Charge, Error, ErrorKind, Offsets, Origins, Reader, Records, Result};
+use frazil_api::{Arrival, Charge, Error, ErrorKind, Offsets, Origins, Reader, Records, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -134,6 +134,8 @@ impl Running {
             self.take(records)?;
             self.task.inboxes.count(records);
         }
+        // A stream of parcels must not keep a transaction open.
+        self.with_chain(Chain::commit_if_due).map_err(Halt::Spoiled)?;
         for (partition, end) in fetch.ends {
             // More records may have followed within the same fetch.
             if let Some(position) = self.task.positions.lock().get_mut(&partition) {
@@ -202,7 +204,7 @@ impl Running {
             match command {
                 Some(Command::Dismiss) => return Err(Halt::Dismissed),
                 Some(command) => self.carry_out(command),
-                None => _ = self.with_chain(|chain| chain.writer().relieve()),
+                None => _ = self.with_chain(Chain::tend),
             }
             // Parcels that never stop coming must not keep a task from its own partitions.
             let is_done = has_rested || Instant::now() > until + BRISK_TIMEOUT;
@@ -222,7 +224,7 @@ impl Running {
             }
             Command::HandOver(reply) => {
                 (self.is_at_barrier, self.awaits_flush) = (true, false);
-                _ = reply.send(self.with_chain(|chain| chain.writer().hand_over()));
+                _ = reply.send(self.with_chain(Chain::hand_over));
             }
             Command::Flush(reply) => {
                 let _wait =
@@ -239,6 +241,12 @@ impl Running {
 
 impl Task {
     fn advance(&mut self, origins: &Origins, range: Range<usize>) {
+        if let Some(Arrival { partition, offsets, .. }) = origins.arrival() {
+            // Their timestamps are those of their source, and say nothing of this topic's lag.
+            self.board.lag().note(partition, offsets[range.end - 1] + 1, None);
+            self.positions.lock().insert(partition.clone(), offsets[range.end - 1] + 1);
+            return;
+        }
         let partitions = origins.partitions();
         for index in range.clone() {
             if index + 1 == range.end || partitions[index + 1] != partitions[index] {

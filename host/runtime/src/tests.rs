@@ -254,7 +254,7 @@ fn values(batch: &Batch) -> &[u8] {
 }
 
 struct Bench {
-    worker: Worker,
+    worker: Arc<Worker>,
     toy: Toy,
     tasks: usize,
     _folder: tempfile::TempDir,

@@ -16,7 +16,7 @@ use crate::offsets::{order, succession, takeover};
 use crate::session::Session;
 use crate::tables::Tables;
 use crate::target::Target;
-use crate::{Shared, dead_letters, side_by_side};
+use crate::{Shared, dead_letters, repartition, side_by_side};
 
 pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session> {
     shared.reports.forget_missing();
@@ -30,6 +30,9 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
         topic_ids: claim.topic_ids.clone(),
         log_range: succession::log_range(shared, claim).await?,
         old_group: takeover::old_group(shared, claim).to_owned(),
+        log: claim.log.clone(),
+        forwarded: claim.forwarded.clone(),
+        repartition_partitions: repartition::partitions(shared, claim).await?,
         names: Default::default(),
     };
     takeover::inspect(shared, claim, &hold, &targets, &mut tables).await?;
@@ -63,10 +66,12 @@ pub(crate) async fn accept(
     hold: &Hold,
 ) -> Result<Checkpoint> {
     hold.check_name(target)?;
-    let stored = match table {
-        Some(table) => target.place.read(&succession::follow(target, table, hold).await?)?,
-        None => None,
-    };
+    repartition::check_forwarded(target, hold)?;
+    let mut stored = None;
+    if let Some(table) = table {
+        let table = repartition::follow(target, table, hold).await?;
+        stored = target.place.read(&succession::follow(target, table, hold).await?)?;
+    }
     let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(hold.epoch));
     if checkpoint.epoch != hold.epoch || checkpoint.undoes_change {
         remember(target).await?;
@@ -87,13 +92,8 @@ pub(crate) async fn accept(
 
 /// Adds a table that only other workers have met, so that the next change of offsets reaches it.
 async fn remember(target: &Target) -> Result<()> {
-    let state = &**target.shared.context.state();
-    let mut ledger = Ledger::load(state).await?;
-    if ledger.uuid(&target.config).is_some() {
-        return Ok(());
-    }
-    ledger.tables.extend(known_tables([target]));
-    ledger.save(state).await
+    let add = |ledger: &mut Ledger| ledger.list(&[], &known_tables([target]));
+    Ledger::update(&**target.shared.context.state(), add).await.map(drop)
 }
 
 /// The tables that exist, as the ledger lists them.

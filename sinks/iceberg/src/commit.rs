@@ -1,9 +1,10 @@
 //! The compare-and-swap that adds files and moves offsets in one snapshot.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use frazil_api::{Error, Offsets, Partition, Result, TopicIds, async_trait};
+use frazil_api::{Error, Log, Offsets, Partition, Result, TopicIds, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{self as table, Draft, Inventory, Revision, Stamp, Table};
 use iceberg::TableIdent;
@@ -25,6 +26,11 @@ pub(crate) struct Hold {
     pub log_range: (Offsets, Offsets),
     /// The group of the Kafka Connect sink that the connector may be continuing.
     pub old_group: String,
+    /// As the claim has them.
+    pub log: Option<Arc<dyn Log>>,
+    pub forwarded: BTreeSet<String>,
+    /// How many the repartition topic has.
+    pub repartition_partitions: Option<usize>,
     /// By UUID and branch, the name under which the session writes a table.
     pub names: Mutex<HashMap<(Uuid, String), TableIdent>>,
 }
@@ -90,6 +96,9 @@ pub(crate) trait Author: Send {
     /// `table` is the very metadata whose UUID and branch head the attempt asserts.
     async fn prepare(&mut self, table: &Table, draft: &mut Draft) -> Result<Option<Notes>>;
 
+    /// Hears for how long an attempt was open to a conflict.
+    fn note_attempt(&self, _took: Duration) {}
+
     /// Hears that so many attempts in a row have lost a race.
     fn note_conflicts(&self, _in_a_row: u32) {}
 }
@@ -104,6 +113,7 @@ pub(crate) async fn land(
         back_off(attempt).await;
         let _turn = target.committing.lock().await;
         let table = target.load_existing().await?;
+        let loaded_at = Instant::now();
         if draft.has_landed_in(&table) {
             return Ok(table);
         }
@@ -128,12 +138,14 @@ pub(crate) async fn land(
             .await
         {
             Ok(table) => {
+                author.note_attempt(loaded_at.elapsed());
                 target.shared.reports.note_table(&target.config, &target.place, &table);
                 return Ok(table);
             }
             Err(error) if error.kind == table::ErrorKind::Conflict => {
                 tracing::debug!(table = %target.config.name, "{error}");
                 target.shared.reports.count_conflict(&target.config);
+                author.note_attempt(loaded_at.elapsed());
                 author.note_conflicts(attempt + 1);
             }
             Err(error) => return Err(target.remedy(error)),

@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::checkpoint::Checkpoint;
-use crate::claim;
 use crate::commit::{Author, Hold, Notes, land, land_empty};
 use crate::config::Routing;
 use crate::offsets::takeover;
@@ -22,6 +21,7 @@ use crate::processing::{self, Evidence};
 use crate::target::Target;
 use crate::upsert::{Changes, Gaps, Recent, Upserts};
 use crate::write::Traffic;
+use crate::{claim, repartition};
 
 /// How long one table that cannot be made ready for rows may hold up the others.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -81,6 +81,7 @@ impl Round<'_> {
             checkpoint.revisit(self.read.clone());
         }
         checkpoint.advance(self.read.clone(), &self.hold.topic_ids);
+        repartition::sort_out(&self.committer.target, checkpoint, self.hold.repartition_partitions);
     }
 }
 
@@ -98,6 +99,10 @@ impl Author for Round<'_> {
             self.evidence.entries((target, table), self.hold.epoch, self.read.end, self.survey)?;
         let notes = Notes { checkpoint: Some(checkpoint), ..notes };
         Ok(Some(processing::note(entries, &target.place.branch, notes)))
+    }
+
+    fn note_attempt(&self, took: Duration) {
+        self.committer.target.shared.pacing.note_attempt(took);
     }
 
     fn note_conflicts(&self, in_a_row: u32) {
@@ -201,6 +206,11 @@ impl Committer {
         if is_owed_all && self.has_rivals() && self.target.uuid().is_some() {
             self.must_advance.store(true, Relaxed);
         }
+    }
+
+    /// Notes at a flush that records for the table have been forwarded.
+    pub(crate) fn note_forwards(&self) {
+        self.must_advance.store(true, Relaxed);
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -99,6 +99,11 @@ impl Stored {
     /// A partition's letters must be asked for in the order of their offsets.
     pub(crate) fn contains(&mut self, table: &Committer, letter: &DeadLetter<'_>) -> Result<bool> {
         let (partition, offset) = (letter.origins.partition(letter.index), letter.offset());
+        if letter.origins.arrival().is_some() {
+            // The offsets of its source are another worker's, and come in no order here.
+            let found = offsets_from(&table.target, &partition, offset);
+            return Ok(found.map_err(|error| table.target.blame(error))?.contains(&offset));
+        }
         let next = table.claimed().and_then(|claimed| claimed.next(&partition));
         if next.is_none_or(|next| offset >= next) {
             self.0.remove(&partition);

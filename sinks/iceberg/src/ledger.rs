@@ -1,6 +1,6 @@
 //! The connector's durable list of the tables it has written, and of an operator's last order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fail::fail_point;
 use frazil_api::{Error, Offsets, Partition, Result, StateStore, TopicIds};
@@ -20,7 +20,7 @@ pub(crate) struct Ledger {
     pub change: Option<Order>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct KnownTable {
     pub name: String,
     pub branch: String,
@@ -50,20 +50,44 @@ impl Default for Ledger {
 
 impl Ledger {
     pub(crate) async fn load(store: &dyn StateStore) -> Result<Self> {
-        match store.load(KEY).await? {
-            Some(text) => {
-                parse_versioned(&text, VERSION).map_err(|e| e.context("the known tables"))
+        Self::parse(store.load(KEY).await?.as_deref())
+    }
+
+    /// Changes the stored ledger, and gives the result. A cluster's workers share it.
+    pub(crate) async fn update(store: &dyn StateStore, change: impl Fn(&mut Self)) -> Result<Self> {
+        loop {
+            let stored = store.load(KEY).await?;
+            let before = Self::parse(stored.as_deref())?;
+            let mut ledger = before.clone();
+            change(&mut ledger);
+            if ledger == before {
+                return Ok(ledger);
             }
-            None => Ok(Self::default()),
+            let text = serde_json::to_string(&ledger).expect("maps with simple keys serialize");
+            fail_point!("known-tables.before-save");
+            if store.swap(KEY, stored.as_deref(), text).await? {
+                fail_point!("known-tables.after-save");
+                return Ok(ledger);
+            }
         }
     }
 
-    pub(crate) async fn save(&self, store: &dyn StateStore) -> Result<()> {
-        let text = serde_json::to_string(self).expect("maps with simple keys serialize");
-        fail_point!("known-tables.before-save");
-        store.save(KEY, text).await?;
-        fail_point!("known-tables.after-save");
-        Ok(())
+    /// Follows one worker's list from `before` to `now`, and keeps what others have added.
+    pub(crate) fn list(&mut self, before: &[KnownTable], now: &[KnownTable]) {
+        let (before, now): (BTreeSet<_>, BTreeSet<_>) =
+            (before.iter().collect(), now.iter().collect());
+        let kept =
+            self.tables.iter().filter(|known| now.contains(known) || !before.contains(known));
+        let all = now.iter().copied().chain(kept);
+        let by_name: BTreeMap<_, _> =
+            all.map(|known| ((&known.name, &known.branch), known)).collect();
+        self.tables = by_name.into_values().cloned().collect();
+    }
+
+    fn parse(text: Option<&str>) -> Result<Self> {
+        let parse =
+            |text| parse_versioned(text, VERSION).map_err(|e| e.context("the known tables"));
+        text.map_or_else(|| Ok(Self::default()), parse)
     }
 
     pub(crate) fn uuid(&self, table: &TableConfig) -> Option<Uuid> {

@@ -19,6 +19,7 @@ mod offsets;
 mod outline;
 mod pacing;
 mod processing;
+mod repartition;
 mod report;
 mod schema;
 mod session;
@@ -124,6 +125,14 @@ impl Drop for IcebergSink {
 impl Sink for IcebergSink {
     fn commit_interval(&self) -> Duration {
         self.0.pacing.next_interval(self.0.config.commit_interval)
+    }
+
+    fn commit_time(&self) -> Duration {
+        self.0.pacing.commit_time()
+    }
+
+    fn repartitions(&self) -> bool {
+        true
     }
 
     fn commit_bytes(&self) -> Option<u64> {

@@ -10,11 +10,21 @@ pub(crate) struct Pacing {
     doublings: AtomicU32,
     /// The most conflicts that one commit of this round has met.
     conflicts: AtomicU32,
+    /// How long the last attempt took from its table's load to its answer, in milliseconds.
+    attempt_ms: AtomicU32,
 }
 
 impl Pacing {
     pub(crate) fn note_conflicts(&self, in_a_row: u32) {
         self.conflicts.fetch_max(in_a_row, Relaxed);
+    }
+
+    pub(crate) fn note_attempt(&self, took: Duration) {
+        self.attempt_ms.store(took.as_millis() as u32, Relaxed);
+    }
+
+    pub(crate) fn commit_time(&self) -> Duration {
+        Duration::from_millis(self.attempt_ms.load(Relaxed).into())
     }
 
     /// One conflict is chance, and changes nothing.

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use crate::claim::{known_tables, witness_of};
 use crate::committer::Committer;
 use crate::config::Routing;
-use crate::ledger::{Ledger, Order};
+use crate::ledger::{KnownTable, Ledger, Order};
 use crate::processing::Harvest;
 use crate::tables::Tables;
 use crate::write::Writer;
-use crate::{offsets, side_by_side};
+use crate::{offsets, repartition, side_by_side};
 
 /// The most tables without new rows that one round looks at. They take turns.
 const MAX_IDLE_CHECKS: usize = 100;
@@ -30,7 +30,8 @@ pub(crate) struct Session {
     _surveyor: Option<Arc<dyn Surveyor>>,
     /// Where an operator last ordered partitions to start.
     ordered_starts: Offsets,
-    ledger: tokio::sync::Mutex<Ledger>,
+    /// The tables that it last had the ledger list.
+    recorded: tokio::sync::Mutex<Vec<KnownTable>>,
     /// Whether a witness of the claim is retired.
     has_retired: bool,
     can_go_on: AtomicBool,
@@ -53,7 +54,7 @@ impl Session {
             tables,
             _surveyor: surveyor,
             ordered_starts,
-            ledger: ledger.into(),
+            recorded: ledger.tables.into(),
             has_retired,
             can_go_on: false.into(),
             failed_ends: None.into(),
@@ -79,13 +80,13 @@ impl Session {
 
     /// Every table is known before any gets this round's rows, so that a restart finds them all.
     async fn record_tables(&self, committers: &[Arc<Committer>]) -> Result<()> {
-        let mut ledger = self.ledger.lock().await;
-        let tables = known_tables(committers.iter().map(|committer| &*committer.target));
-        if tables != ledger.tables {
-            let mut updated = ledger.clone();
-            updated.tables = tables;
-            updated.save(&**self.tables.shared.context.state()).await?;
-            *ledger = updated;
+        let mut recorded = self.recorded.lock().await;
+        let mut tables = known_tables(committers.iter().map(|committer| &*committer.target));
+        tables.sort();
+        if tables != *recorded {
+            let state = &**self.tables.shared.context.state();
+            Ledger::update(state, |ledger| ledger.list(&recorded, &tables)).await?;
+            *recorded = tables;
         }
         Ok(())
     }
@@ -98,14 +99,20 @@ impl SinkSession for Session {
     }
 
     fn progress(&self, partition: &Partition) -> Progress {
+        let ordered = self.ordered_starts.get(partition).copied();
+        if self.tables.shared.config.options.is_repartition_topic(&partition.topic) {
+            return repartition::progress(&self.tables, partition, ordered);
+        }
         let targets = self.tables.active().into_iter().map(|committer| {
             let rolled_back =
                 committer.claimed().and_then(|claimed| claimed.replay_until(partition));
             (committer.next(partition), rolled_back)
         });
-        let ordered = self.ordered_starts.get(partition).copied();
         let mut progress = offsets::progress(self.routing(), &targets.collect::<Vec<_>>(), ordered);
         progress.has_retired_targets = self.has_retired;
+        if !progress.is_routed {
+            progress.lowest_forwarded = repartition::lowest_forwarded(&self.tables, partition);
+        }
         progress
     }
 

@@ -75,6 +75,11 @@ impl Accumulators {
         self.0.iter_mut().for_each(|accumulator| accumulator.add(rows));
     }
 
+    /// Shows each the rows that are [forwarded](Accumulator::add_forwarded).
+    pub fn add_forwarded(&mut self, rows: &Rows<'_>) {
+        self.0.iter_mut().for_each(|accumulator| accumulator.add_forwarded(rows));
+    }
+
     /// Merges each with its like.
     pub fn merge(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| own.merge(&**other));
@@ -83,12 +88,17 @@ impl Accumulators {
 
 trait ErasedAccumulator: Any + Send + Sync {
     fn add(&mut self, rows: &Rows<'_>);
+    fn add_forwarded(&mut self, rows: &Rows<'_>);
     fn merge(&mut self, other: &dyn ErasedAccumulator);
 }
 
 impl<A: Accumulator> ErasedAccumulator for A {
     fn add(&mut self, rows: &Rows<'_>) {
         Accumulator::add(self, rows);
+    }
+
+    fn add_forwarded(&mut self, rows: &Rows<'_>) {
+        Accumulator::add_forwarded(self, rows);
     }
 
     fn merge(&mut self, other: &dyn ErasedAccumulator) {

@@ -22,6 +22,9 @@ pub struct Commit<'a> {
     pub positions: &'a BTreeMap<Partition, Position>,
     /// What the source said just before the commit, unless it did not answer.
     pub survey: Option<&'a Survey>,
+    /// The topic through which the table gets its rows, if it does. `positions` then tell how far
+    /// the other topics have been forwarded, and how far this one has been written.
+    pub repartition_topic: Option<&'a str>,
     /// Whether a record's topic decides which tables it can reach.
     pub goes_by_topic: bool,
     /// The records that this worker has rejected since the table's last commit.
@@ -42,6 +45,7 @@ impl<'a> Commit<'a> {
             table,
             positions: &NONE,
             survey,
+            repartition_topic: None,
             goes_by_topic: false,
             rejected: 0,
             withheld,

@@ -24,6 +24,12 @@ pub trait Accumulator: Send + Sync + 'static {
     /// Takes in rows. This runs on a task's thread, for every batch.
     fn add(&mut self, rows: &Rows<'_>);
 
+    /// Takes in rows that leave through the repartition topic. The worker that writes them has
+    /// them [added](Self::add) when they [arrive](crate::Origins::arrival).
+    fn add_forwarded(&mut self, rows: &Rows<'_>) {
+        let _ = rows;
+    }
+
     /// Takes in what another has gathered. The result must not depend on the order of merging.
     fn merge(&mut self, other: &Self);
 }

@@ -1,14 +1,11 @@
 //! What a worker makes of configs: checking them, and telling which plugins and keys there are.
 
-use std::sync::Arc;
-
 use frazil_api::{Config, Context, Key, Kind};
 
 use super::{Outcome, Worker, WorkerError};
 use crate::catalog::{self, Definition, PluginInfo};
 use crate::pipeline::Pipeline;
 use crate::secrets;
-use crate::store::{ConnectorState, Order, TargetState};
 
 /// What validation says of one key.
 pub struct Verdict {
@@ -39,7 +36,7 @@ impl Worker {
     /// Checks a config as for a new connector, and changes nothing.
     pub fn validate(&self, config: &Config) -> Vec<Verdict> {
         let name = config.get("name").map_or("", |name| name.trim());
-        let errors = match self.order(name, config.clone(), TargetState::Running) {
+        let errors = match self.checked(name, config.clone()) {
             Err(WorkerError::Invalid(errors)) => errors,
             _ => Vec::new(),
         };
@@ -59,22 +56,17 @@ impl Worker {
         verdicts.collect()
     }
 
-    /// Checks a config.
-    pub(super) fn order(
-        &self,
-        name: &str,
-        mut config: Config,
-        state: TargetState,
-    ) -> Outcome<Order> {
-        let stored = self.orders.entries().remove(name).map(|order| order.config);
+    /// The config as it is to be stored, if it is right.
+    pub(super) fn checked(&self, name: &str, mut config: Config) -> Outcome<Config> {
+        let stored = self.shelf.order(name).map(|order| order.config);
         self.secrets.unmask(&mut config, stored.as_ref()).map_err(WorkerError::Invalid)?;
         config.insert("name".into(), name.into());
         self.configure(name, &config)?;
-        Ok(Order::new(config, state))
+        Ok(config)
     }
 
     pub(super) fn configure(&self, name: &str, config: &Config) -> Outcome<Pipeline> {
-        let state = Arc::new(ConnectorState { store: self.states.clone(), connector: name.into() });
+        let state = self.shelf.state_of(name);
         let runtime = tokio::runtime::Handle::current();
         let context =
             Context::new(name, &self.options.data_dir, state, self.memory.budget.clone(), runtime)

@@ -49,6 +49,8 @@ impl Worker {
     /// Moves the offsets of a stopped connector.
     pub async fn alter_offsets(&self, name: &str, order: &OffsetOrder) -> Outcome<()> {
         let _turn = self.turn().await?;
+        self.shelf.catch_up().await.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        self.align(name).await;
         let (stored, _) = self.find(name)?;
         if stored.state() != TargetState::Stopped {
             return Err(WorkerError::Refused(format!(
@@ -108,7 +110,9 @@ impl Visit {
                 (log.topic_ids(&partitions).await?, log.bookmarks(log.group(), &partitions).await?)
             }
         };
-        Ok(Self { claim: floor::claim(&partitions, &topic_ids, &bookmarks), log, bookmarks })
+        let mut claim = floor::claim(&partitions, &topic_ids, &bookmarks);
+        claim.log = Some(log.clone());
+        Ok(Self { claim, log, bookmarks })
     }
 
     fn facts<'a>(&'a self, partition: &'a Partition, stored: &StoredOffsets) -> Facts<'a> {
@@ -124,6 +128,12 @@ impl Visit {
         let wanted = self.wanted(sink, order).await?;
         if wanted.is_empty() {
             return Ok(());
+        }
+        if order.offsets.is_some() && !self.claim.forwarded.is_empty() {
+            return Err(Error::fatal(
+                "records have been forwarded beyond the offsets; resume the connector and stop it \
+                 again first, or reset all offsets",
+            ));
         }
         let bounds = self.log.bounds(&self.claim.partitions).await?;
         let mut change = OffsetChange::default();

@@ -31,6 +31,24 @@ impl Checkpoint {
         self.first.0 > 1
     }
 
+    pub(crate) fn repartition_topic(&self) -> Option<&str> {
+        self.topics.iter().find(|(_, topic)| topic.is_repartition).map(|(name, _)| name.as_str())
+    }
+
+    /// Notes that the table's rows come through this topic.
+    pub(crate) fn repartition_through(&mut self, topic: &str, partitions: Option<usize>) {
+        let topic = self.topics.entry(topic.to_owned()).or_default();
+        (topic.is_repartition, topic.spread_over) = (true, topic.spread_over.or(partitions));
+    }
+
+    pub(crate) fn spread_over(&self) -> Option<usize> {
+        self.topics.values().find_map(|topic| topic.spread_over)
+    }
+
+    pub(crate) fn forget(&mut self, topic: &str) {
+        self.topics.remove(topic);
+    }
+
     pub(crate) fn is_blank(&self) -> bool {
         self.topics.is_empty()
     }
@@ -41,7 +59,8 @@ impl Checkpoint {
 
     /// Whether other connectors have taken all its topics over.
     pub(crate) fn is_handed_over(&self) -> bool {
-        !self.topics.is_empty() && self.topics.values().all(|topic| topic.successor.is_some())
+        self.topics.values().all(|topic| topic.successor.is_some() || topic.is_repartition)
+            && self.topics.values().any(|topic| topic.successor.is_some())
     }
 
     /// The partitions whose records it answers for, each from its start up to where its rows reach.
@@ -51,7 +70,9 @@ impl Checkpoint {
         topic_ids: &'a TopicIds,
     ) -> impl Iterator<Item = (Partition, std::ops::Range<i64>)> + 'a {
         let live = self.topics.iter().filter(|(name, topic)| {
-            topic.successor.is_none() && !topic.is_outdated(name, topic_ids)
+            topic.successor.is_none()
+                && !topic.is_repartition
+                && !topic.is_outdated(name, topic_ids)
         });
         live.flat_map(|(name, topic)| {
             let ranges = topic.next.iter().map(|(&index, &next)| {

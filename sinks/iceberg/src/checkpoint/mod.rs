@@ -63,6 +63,13 @@ struct Topic {
     /// The connector that has taken the topic over, so that this one must write no more of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     successor: Option<String>,
+    /// Whether the table's rows come through this topic. The offsets of the others then say how
+    /// far those have been forwarded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_repartition: bool,
+    /// The number of partitions over which they were spread there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spread_over: Option<usize>,
 }
 
 /// A move without reading: on an operator's order, or to where another writer had come.
@@ -259,12 +266,18 @@ impl Checkpoint {
     }
 
     pub(crate) fn check_topics(&self, topic_ids: &TopicIds) -> Result<()> {
-        for (topic, now) in topic_ids {
-            if let Some(successor) = self.topics.get(&**topic).and_then(|t| t.successor.as_ref()) {
+        // A worker may have only partitions of the repartition topic.
+        let is_all_taken = self.repartition_topic().is_some() && self.is_handed_over();
+        for (topic, own) in &self.topics {
+            if let Some(successor) = &own.successor
+                && (is_all_taken || topic_ids.contains_key(topic.as_str()))
+            {
                 return Err(Error::fatal(format!(
                     "connector {successor} has taken over topic {topic}; delete this connector"
                 )));
             }
+        }
+        for (topic, now) in topic_ids {
             let stored = self.topics.get(&**topic).and_then(|topic| topic.id.as_ref());
             if let Some(stored) = stored.filter(|&stored| stored != now) {
                 return Err(Error::discontinuity(format!(
@@ -306,7 +319,8 @@ impl Checkpoint {
         (self.epoch, self.first) = (later.epoch, later.first);
         for (name, later) in later.topics {
             let topic = self.topics.entry(name).or_default();
-            self.undoes_change |= later.changes.len() > topic.changes.len();
+            self.undoes_change |= later.changes.len() > topic.changes.len() || later.is_repartition;
+            topic.is_repartition |= later.is_repartition;
             topic.id = topic.id.take().or(later.id);
             for (index, reached) in later.next.into_iter().chain(later.replay_until) {
                 let start = later.start.get(&index).copied();

@@ -77,6 +77,11 @@ pub(crate) fn catalog(settings: &Settings, context: &Context) -> Result<Arc<dyn 
     let (database, warehouse) =
         (context.data_dir().join("catalog.db"), context.data_dir().join("warehouse"));
     if properties.0.is_empty() {
+        if context.local_rules().is_in_cluster {
+            let why = "the embedded catalog lies in one worker's data folder, which the cluster's \
+                       other workers cannot see; set a rest or jdbc catalog";
+            return Err(own.refuse("type", why));
+        }
         if context.local_rules().needs_volume {
             let why = format!(
                 "the embedded catalog would be lost with the container, since {} is not a volume; \

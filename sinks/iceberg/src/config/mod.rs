@@ -18,7 +18,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use frazil_api::{Key, Kind, Refused, Settings};
+use frazil_api::{Key, Kind, REPARTITION_DRAIN, Refused, Settings};
 use frazil_iceberg_table::data::WriteProperties;
 use iceberg::TableIdent;
 use parking_lot::Mutex;
@@ -49,6 +49,8 @@ pub(crate) struct SinkConfig {
     pub options: TableOptions,
     /// Whether all tables with keys get records that say so when a row is deleted.
     pub has_only_delete_events: bool,
+    /// Whether the source reads the repartition topic alone.
+    pub is_draining: bool,
     pub max_tables: usize,
     retired: Vec<String>,
     pub dead_letter_table: Option<TableIdent>,
@@ -112,6 +114,9 @@ impl SinkConfig {
         Ok(Self {
             routing: routing?,
             has_only_delete_events,
+            is_draining: settings
+                .text(&REPARTITION_DRAIN)
+                .is_some_and(|on| on.eq_ignore_ascii_case("true")),
             options,
             max_tables: max_tables? as usize,
             retired: retired.into_iter().map(Into::into).collect(),

@@ -1,12 +1,13 @@
 //! The options that can differ from table to table.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
-use frazil_api::{Distribution, Key, Refused, Settings};
+use frazil_api::{Distribution, Key, REPARTITION_TOPIC, Refused, Settings};
 use iceberg::TableIdent;
 use iceberg::spec::MAIN_BRANCH;
 
-use super::keyed::{Keyed, KeyedOptions};
+use super::keyed::{Keyed, KeyedOptions, OnTruncate};
 use super::keys::{
     CDC_FIELD, COMMIT_BRANCH, DISTRIBUTION, ID_COLUMNS, KEYS, PARALLELISM, PARTITION_BY, SORT_BY,
     TableOption,
@@ -25,6 +26,8 @@ pub(crate) struct TableConfig {
     pub sort_by: SortBy,
     pub id_columns: Vec<String>,
     pub spread: Spread,
+    /// The topic through which its rows come, if they do.
+    pub repartition_topic: Option<Arc<str>>,
     /// Missing for an append-only table.
     pub keyed: Option<Keyed>,
     /// Missing for the table of dead letters, which has no commit processors.
@@ -41,6 +44,7 @@ pub(crate) struct TableOptions {
     keyed: KeyedOptions,
     watermark: WatermarkOptions,
     pub tasks: usize,
+    pub repartition_topic: Option<Arc<str>>,
     /// A table for each way in which the options can combine, as far as that can be foreseen.
     samples: Vec<TableIdent>,
 }
@@ -89,6 +93,7 @@ impl TableOptions {
             samples: tables.map_or_else(|| samples(settings), Into::into),
             mode,
             parallelism,
+            repartition_topic: settings.text(&REPARTITION_TOPIC).map(Into::into),
             tasks,
         };
         options.samples.iter().try_for_each(|table| options.check_keyed(settings, table))?;
@@ -101,12 +106,18 @@ impl TableOptions {
     }
 
     fn check_keyed(&self, settings: &Settings, table: &TableIdent) -> Result<(), Refused> {
-        let TableConfig { keyed, spread, id_columns, .. } = self.of(table.clone(), None);
+        let TableConfig { keyed, spread, id_columns, repartition_topic, .. } =
+            self.of(table.clone(), None);
         if self.keyed.is_ambiguous(table) {
             let remedy = "cdc-format=debezium takes the operation from the envelope; remove one";
             return Err(settings.refuse(CDC_FIELD.default.name, remedy));
         }
         let Some(keyed) = keyed else { return Ok(()) };
+        if repartition_topic.is_some() && keyed.on_truncate == OnTruncate::Apply {
+            let why = "a truncate has no order among the partitions of that topic, so on-truncate \
+                       cannot be apply for a `hash` table";
+            return Err(settings.refuse(REPARTITION_TOPIC.name, why));
+        }
         let stays_on_partition = id_columns.is_empty() && keyed.version_column.is_none();
         spread.check_keyed(self.tasks, stays_on_partition).map_err(|why| {
             let own = self.mode.best(table, Reach::Any).map(|(pattern, _)| pattern);
@@ -125,6 +136,10 @@ impl TableOptions {
         self.resolve(name, branch, Reach::Any)
     }
 
+    pub(crate) fn is_repartition_topic(&self, name: &str) -> bool {
+        self.repartition_topic.as_deref() == Some(name)
+    }
+
     /// The options of the dead-letter table, whose columns are unlike those of all others.
     pub(crate) fn of_dead_letters(&self, name: TableIdent) -> TableConfig {
         self.resolve(name, None, Reach::ByName)
@@ -132,14 +147,14 @@ impl TableOptions {
 
     fn resolve(&self, name: TableIdent, branch: Option<&str>, reach: Reach) -> TableConfig {
         let branch = branch.map(Into::into).or_else(|| self.branch.of(&name, reach));
+        let mode = self.mode.of(&name, reach).unwrap_or_default();
+        let is_repartitioned = mode == Distribution::Hash && reach == Reach::Any;
         TableConfig {
+            repartition_topic: self.repartition_topic.clone().filter(|_| is_repartitioned),
             branch: branch.filter(|branch| !branch.is_empty()).unwrap_or(MAIN_BRANCH.into()),
             partition_by: self.partition_by.of(&name, reach).unwrap_or_default(),
             sort_by: self.sort_by.of(&name, reach).unwrap_or_default(),
-            spread: Spread {
-                mode: self.mode.of(&name, reach).unwrap_or_default(),
-                parallelism: self.parallelism.of(&name, reach),
-            },
+            spread: Spread { mode, parallelism: self.parallelism.of(&name, reach) },
             id_columns: self.id_columns.of(&name, reach).unwrap_or_default(),
             keyed: self.keyed.of(&name).filter(|_| reach == Reach::Any),
             watermark: (reach == Reach::Any).then(|| self.watermark.of(&name)),

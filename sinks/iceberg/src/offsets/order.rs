@@ -16,7 +16,7 @@ use crate::commit::{Turn, land_turn};
 use crate::config::Existing;
 use crate::ledger::{KnownTable, Ledger, Order};
 use crate::target::Target;
-use crate::{Shared, claim};
+use crate::{Shared, claim, repartition};
 
 /// What an order does to a table, besides moving its offsets.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,11 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
     let checkpoints = claim::read_all(&targets, &tables, Place::read_to_alter)?;
     let epoch = claim::newest_epoch(&ledger, &checkpoints) + 1;
 
-    let mut order = Order::new(epoch, &change.starts, &claim.topic_ids);
+    let (mut starts, mut topic_ids) = (change.starts.clone(), claim.topic_ids.clone());
+    if change.is_reset {
+        repartition::pass_over(shared, claim, &mut starts, &mut topic_ids).await?;
+    }
+    let mut order = Order::new(epoch, &starts, &topic_ids);
     for ((target, table), own) in targets.iter().zip(&tables).zip(checkpoints) {
         let Some(table) = table else { continue };
         let case = Case { target, table, own: own.unwrap_or_default(), claim, change };
@@ -51,14 +55,23 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
         order.replaced.extend((effect == Effect::Replaces).then(|| known.clone()));
         order.taken_over.extend((effect != Effect::Joins && case.has_rivals()).then_some(known));
     }
-    (ledger.tables, ledger.change) = (claim::known_tables(&targets), Some(order));
-    ledger.save(&**shared.context.state()).await?;
+    let (before, now) = (&ledger.tables, claim::known_tables(&targets));
+    let record = |stored: &mut Ledger| {
+        if stored.change.as_ref().is_none_or(|earlier| earlier.epoch < epoch) {
+            stored.list(before, &now);
+            stored.change = Some(order.clone());
+        }
+    };
+    ledger = Ledger::update(&**shared.context.state(), record).await?;
+    if ledger.change.as_ref().is_none_or(|stored| stored.starts() != starts) {
+        return Err(Error::retry("another worker has just altered the offsets too"));
+    }
     finish(shared, &mut ledger, &targets).await
 }
 
 /// Has each known table follow a pending order. That takes a snapshot: a property fences nobody.
 pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Target]) -> Result<()> {
-    let Some(order) = ledger.change.as_mut().filter(|order| order.is_pending) else {
+    let Some(order) = ledger.change.clone().filter(|order| order.is_pending) else {
         return Ok(());
     };
     let starts = order.starts();
@@ -72,7 +85,9 @@ pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Targ
                 return Ok(None);
             }
             turn.checkpoint.follow_order(order.epoch, &starts, &order.topic_ids);
+            repartition::sort_out(target, &mut turn.checkpoint, None);
             if order.replaced.contains(&known) {
+                repartition::forget_former(target, &mut turn.checkpoint);
                 turn.empties_table = true;
                 turn.checkpoint.begin_anew();
             }
@@ -84,8 +99,12 @@ pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Targ
         };
         land_turn(target, follow).await.map_err(|error| target.blame(error))?;
     }
-    order.is_pending = false;
-    ledger.save(&**shared.context.state()).await
+    let settle = |stored: &mut Ledger| {
+        let same = stored.change.iter_mut().filter(|stored| stored.epoch == order.epoch);
+        same.for_each(|stored| stored.is_pending = false);
+    };
+    *ledger = Ledger::update(&**shared.context.state(), settle).await?;
+    Ok(())
 }
 
 fn topics(starts: &Offsets) -> BTreeSet<&str> {
@@ -167,6 +186,11 @@ impl Case<'_> {
 
     /// Emptying the table must cost no record that Kafka could still give it.
     fn check_refill(&self) -> Result<()> {
+        if self.own.repartition_topic().is_some() && !self.change.is_reset {
+            return Err(succession::cannot_replace(
+                "records may be under way in the repartition topic; reset all offsets instead",
+            ));
+        }
         let (OffsetChange { starts, earliest, .. }, ids) = (self.change, &self.claim.topic_ids);
         let others = Others::of(self.target, self.table);
         others.check_none_left(&self.new_topics(), ids)?;

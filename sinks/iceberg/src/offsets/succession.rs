@@ -48,6 +48,12 @@ fn decide(target: &Target, table: &Table, hold: &Hold) -> Result<Option<Turn>> {
                     )));
                 }
                 let theirs = others.all.iter().filter(|(other, _)| other == name);
+                if theirs.clone().any(|(_, theirs)| theirs.repartition_topic().is_some()) {
+                    return Err(Error::fatal(format!(
+                        "connector {name} may have records under way in its repartition topic; run \
+                         it with repartition.drain=true, and then once without repartition.topic"
+                    )));
+                }
                 theirs.for_each(|(_, theirs)| turn.checkpoint.inherit(topic, theirs));
             }
         }

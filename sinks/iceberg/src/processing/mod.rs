@@ -128,11 +128,17 @@ impl Evidence {
         survey: Option<&Survey>,
     ) -> Result<Vec<Entries>> {
         let (shared, branch) = (&target.shared, Branch::new(&target.place, table));
-        let positions = shared.lookout.positions(ends);
+        let mut positions = shared.lookout.positions(ends);
+        let repartition_topic = target.config.repartition_topic.as_deref();
+        if repartition_topic.is_none() {
+            positions.retain(|partition, _| {
+                !shared.config.options.is_repartition_topic(&partition.topic)
+            });
+        }
         let mut commit = Commit::new(shared.context.connector(), epoch, &branch);
         (commit.positions, commit.survey, commit.rejected) =
             (&positions, survey, self.own.rejected);
-        commit.empties_table = self.empties_table;
+        (commit.empties_table, commit.repartition_topic) = (self.empties_table, repartition_topic);
         commit.goes_by_topic = shared.config.routing.goes_by_topic();
         let none = target.processors.accumulators();
         let rows = self.own.rows.as_ref().unwrap_or(&none);

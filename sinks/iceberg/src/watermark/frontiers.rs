@@ -13,6 +13,7 @@ use super::Options;
 use super::clock::KAFKA_TIMESTAMP;
 use super::debezium::{Phase, SOURCE_TIME};
 use super::times::EventTimes;
+use super::transit::Transit;
 use crate::ledger::parse_versioned;
 
 const VERSION: u32 = 1;
@@ -29,6 +30,9 @@ pub(super) struct Frontiers {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_ended: Option<i64>,
     pub topics: BTreeMap<Arc<str>, Topic>,
+    /// Set while rows that the frontiers count are under way in the repartition topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transit: Option<Transit>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -90,7 +94,14 @@ impl Frontier {
 
 impl Frontiers {
     pub(super) fn new(epoch: u64) -> Self {
-        Self { v: VERSION, epoch, mark: None, snapshot_ended: None, topics: BTreeMap::new() }
+        Self {
+            v: VERSION,
+            epoch,
+            mark: None,
+            snapshot_ended: None,
+            topics: BTreeMap::new(),
+            transit: None,
+        }
     }
 
     pub(super) fn key(connector: &str) -> String {
@@ -200,8 +211,9 @@ impl Frontiers {
         let surveyed = commit.survey.iter().flat_map(|survey| &survey.topics);
         let surveyed = surveyed.filter(|(_, topic)| topic.is_subscribed);
         let sizes = surveyed.map(|(name, topic)| (name, topic.ends.len(), topic.id.clone()));
-        let sizes = sizes
-            .chain(commit.positions.keys().map(|own| (&own.topic, own.index as usize + 1, None)));
+        let read =
+            commit.positions.keys().filter(|own| Some(&*own.topic) != commit.repartition_topic);
+        let sizes = sizes.chain(read.map(|own| (&own.topic, own.index as usize + 1, None)));
         let sizes: Vec<_> = sizes.filter(|(name, ..)| is_source(name)).collect();
         if commit.survey.is_some() {
             // Another worker may have a newer config, so a topic goes only once nobody moves it.

@@ -7,6 +7,7 @@
 //! | A row's event time | [`clock`], and [`debezium`] for change events |
 //! | What a commit's times add up to | [`times`], [`late`] |
 //! | Each source partition's frontier, as the table stores it | [`frontiers`] |
+//! | Rows that are under way between workers | [`transit`] |
 //! | The least of them all, and who holds it | [`verdict`] |
 
 mod alarm;
@@ -17,6 +18,7 @@ mod late;
 #[cfg(test)]
 mod tests;
 mod times;
+mod transit;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -33,6 +35,7 @@ pub(crate) use self::clock::parse_time;
 use self::clock::{floor, time_text};
 use self::frontiers::{Frontiers, Silences};
 use self::times::EventTimes;
+use self::transit::Transit;
 use self::verdict::Verdict;
 
 const WATERMARK: &str = "frazil.watermark";
@@ -158,13 +161,33 @@ impl CommitProcessor for Watermark {
         let is_reset = commit.empties_table
             || stored.as_ref().is_some_and(|stored| stored.epoch != commit.epoch);
         let published = published.filter(|_| !is_reset);
-        let stored = stored.filter(|_| !is_reset).unwrap_or_else(|| Frontiers::new(commit.epoch));
+        let stored = match stored {
+            Some(stored) if !is_reset => stored,
+            earlier => {
+                let mut anew = Frontiers::new(commit.epoch);
+                anew.transit = earlier.and_then(|own| own.transit).map(Transit::without_times);
+                anew
+            }
+        };
+        // Frontiers follow the rows as they are read, wherever those are written.
+        let read = rows.forwarded.as_deref().unwrap_or(rows);
+        let source: Vec<_> = source
+            .iter()
+            .flat_map(|&all| all.forwarded.as_deref().into_iter().chain([all]))
+            .collect();
         let mut own =
-            stored.advanced(commit, options, rows, source, &mut self.status.lock().silences)?;
+            stored.advanced(commit, options, read, &source, &mut self.status.lock().silences)?;
 
-        let mut verdict = Verdict::default();
-        verdict.add(commit.connector, Some(&own), Some(commit));
-        own.mark = own.mark.max(verdict.watermark(commit, options));
+        let alone = |own: &Frontiers| {
+            let mut verdict = Verdict::default();
+            verdict.add(commit.connector, Some(own), Some(commit));
+            verdict
+        };
+        own.transit = None;
+        own.mark = own.mark.max(alone(&own).watermark(commit, options));
+        let (has_forwarded, marks) = (rows.forwarded.is_some(), [stored.mark, own.mark]);
+        own.transit = Transit::after(stored.transit.as_ref(), commit, has_forwarded, marks)?;
+        let mut verdict = alone(&own);
         for (name, frontiers) in self.others(table)? {
             entries.watched_topics.extend(frontiers.iter().flat_map(Frontiers::topic_names));
             verdict.add(name, frontiers.as_ref(), Some(commit));
@@ -174,6 +197,7 @@ impl CommitProcessor for Watermark {
         let boundary =
             |time: Option<i64>| time.map(|time| floor(time, grain.unwrap_or(Grain::Hour)));
         entries.is_due = boundary(watermark) > boundary(published)
+            || own.transit != stored.transit
             || own.has_news_for(&stored, commit, boundary);
         entries.kept.insert(Frontiers::key(commit.connector), own.text());
         let finalized = watermark.zip(grain).map(|(time, grain)| floor(time, grain));

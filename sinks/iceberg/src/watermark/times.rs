@@ -35,6 +35,8 @@ pub(crate) struct EventTimes {
     /// The source times at which Debezium's snapshot was last seen over, for all and for one table.
     pub(super) snapshot_ended: Option<i64>,
     pub(super) table_ended: Option<i64>,
+    /// The rows that have left through the repartition topic. They count only towards frontiers.
+    pub(super) forwarded: Option<Box<Self>>,
 }
 
 /// One partition's usable times.
@@ -77,6 +79,7 @@ impl EventTimes {
             last_events: BTreeMap::new(),
             snapshot_ended: None,
             table_ended: None,
+            forwarded: None,
         }
     }
 
@@ -201,6 +204,10 @@ impl EventTimes {
         last.into_iter().for_each(|last| self.note_event(&of, last));
     }
 
+    fn forwarded_mut(&mut self) -> &mut Self {
+        self.forwarded.get_or_insert_with(|| Self::new(self.known.clone()).into())
+    }
+
     fn note_event(&mut self, of: &Partition, event: (i64, Phase, i64)) {
         if self.last_events.get(of).is_none_or(|(offset, ..)| *offset < event.0) {
             self.last_events.insert(of.clone(), event);
@@ -217,6 +224,10 @@ impl Accumulator for EventTimes {
         let usual = || if events.is_some() { SOURCE_TIME } else { KAFKA_TIMESTAMP }.into();
         let field = table.field.clone().unwrap_or_else(usual);
         let (times, origins) = (event_times(rows, &field), rows.origins());
+        if let Some(arrival) = origins.arrival() {
+            // That partition has no frontier, so these count only towards the summaries.
+            return self.add_times(&field, &arrival.partition, &times, &table);
+        }
         let number = |row: usize| origins.partitions()[rows.index(row)];
         let mut start = 0;
         while start < rows.len() {
@@ -231,7 +242,12 @@ impl Accumulator for EventTimes {
         }
     }
 
+    fn add_forwarded(&mut self, rows: &Rows<'_>) {
+        self.forwarded_mut().add(rows);
+    }
+
     fn merge(&mut self, other: &Self) {
+        other.forwarded.iter().for_each(|forwarded| self.forwarded_mut().merge(forwarded));
         for (field, spans) in &other.fields {
             let own = self.fields.entry(field.clone()).or_default();
             for (partition, span) in spans {

@@ -39,6 +39,7 @@ enum Reason {
     Snapshot,
     Lagging,
     Elsewhere,
+    Repartitioning,
     NoEventTime,
     Active,
 }
@@ -56,6 +57,9 @@ impl Verdict {
         };
         let (survey, unread) = (commit.and_then(|commit| commit.survey), Frontier::default());
         let own = commit.filter(|commit| commit.connector == connector);
+        if let Some(transit) = &frontiers.transit {
+            self.hold(Holder::new(connector, None, transit.arrived, Reason::Repartitioning));
+        }
         for (name, topic) in &frontiers.topics {
             let surveyed = survey.and_then(|survey| survey.topics.get(name));
             let ends = surveyed
@@ -121,7 +125,7 @@ impl Verdict {
         let all = self.holder.iter().chain(woken.map(|(sleeper, _)| sleeper));
         let holder = all.min_by_key(|holder| holder.rank())?.clone();
         let reason = match holder.reason {
-            Reason::Snapshot => Reason::Snapshot,
+            reason @ (Reason::Snapshot | Reason::Repartitioning) => reason,
             _ if holder.connector != own || !outlook.is_reading => Reason::Elsewhere,
             _ if outlook.survey.is_none() => Reason::Unreachable,
             reason => reason,

@@ -9,7 +9,7 @@ use arrow_select::take::take_record_batch;
 use frazil_api::{Batch, Error, ErrorKind, Partition, Rejects, Result};
 
 use super::haul::{Gate, Haul, Part};
-use super::route::{Routed, Router};
+use super::route::{Routed, Router, without_strays};
 use super::slot::{Plan, Slots};
 use super::{Lane, Picks, Piece, Rows};
 use crate::checkpoint::Checkpoint;
@@ -63,7 +63,7 @@ impl Checker {
         rejects: &mut dyn Rejects,
     ) -> Result<(Vec<Piece>, Vec<Part>)> {
         let (mut routed, tables) = (Vec::new(), self.slots.tables.clone());
-        for batch in batches {
+        for batch in &without_strays(batches, &mut self.slots)? {
             // A tombstone that follows a delete event has nothing to add, wherever that went.
             let is_spare = batch.is_tombstones() && tables.shared.config.has_only_delete_events;
             let rejects = if is_spare { &mut Vec::new() } else { &mut *rejects };
@@ -238,6 +238,14 @@ fn narrow(batch: &Batch, shares: &mut [Share]) -> Result<(RecordBatch, Picks)> {
 /// Each partition of the batch's fetch, with its lowest offset there.
 pub(super) fn first_offsets(batch: &Batch) -> Vec<(Partition, i64)> {
     let origins = batch.origins();
+    if let Some(arrival) = origins.arrival() {
+        return arrival
+            .offsets
+            .first()
+            .map(|&first| (arrival.partition.clone(), first))
+            .into_iter()
+            .collect();
+    }
     let mut index = 0;
     let runs = origins.partitions().chunk_by(i32::eq).map(|run| {
         index += run.len();
@@ -263,7 +271,10 @@ pub(super) fn drop_stored(
     let origins = batch.origins();
     let is_new = |&row: &u32| {
         let index = batch.indexes()[row as usize] as usize;
-        let (partition, offset) = (origins.partitions()[index], origins.offsets()[index]);
+        let (partition, offset) = match origins.arrival() {
+            Some(arrival) => (arrival.partition.index, arrival.offsets[index]),
+            None => (origins.partitions()[index], origins.offsets()[index]),
+        };
         seen_again.iter().all(|&(again, next)| again != partition || offset >= next)
     };
     *picks = Some(rows(picks, batch.len()).filter(is_new).collect());

@@ -10,7 +10,7 @@ use super::check::{drop_stored, first_offsets};
 use super::events::{self, Op};
 use super::keyed::{Changer, or_reject};
 use super::slot::Slot;
-use super::{Lane, Picks};
+use super::{Lane, Picks, forward};
 use crate::commit::Hold;
 use crate::committer::Committer;
 use crate::config::{Input, Keyed, OnTruncate};
@@ -33,6 +33,8 @@ pub(super) struct Source {
     pub upserts: Option<Batch>,
     /// With those of its rows that were taken.
     pub deletes: Option<(Batch, Vec<u32>)>,
+    /// A change's order less this is its record's index.
+    pub first_order: u64,
 }
 
 /// A truncate starts a round, so that a snapshot holds all that came before it.
@@ -161,8 +163,11 @@ impl Haul {
         let first_order = self.first_order;
         let mut changer =
             Changer { table, keyed, key: &key, first_order, rejects, changes: Vec::new() };
-        let mut source =
-            Source { upserts: upserts.as_ref().map(|(batch, _)| batch.clone()), deletes: None };
+        let mut source = Source {
+            upserts: upserts.as_ref().map(|(batch, _)| batch.clone()),
+            deletes: None,
+            first_order,
+        };
         let (layout, rows) = match upserts {
             Some((batch, (rows, plan))) => {
                 (plan.layout.clone(), changer.upserts(&batch, &rows, &plan)?)
@@ -197,12 +202,17 @@ impl Haul {
         rejects: &mut dyn Rejects,
     ) -> Result<Vec<Part>> {
         self.check_truncates(batch, gate)?;
+        if let Some(arrival) = batch.origins().arrival().filter(|own| !own.parts.is_empty()) {
+            self.parts.iter_mut().for_each(|part| forward::keep_own_keys(part, arrival));
+        }
         self.parts.sort_by_key(|part| Arc::as_ptr(&part.lane.table));
         let mut screened = Vec::new();
         for parts in self.parts.chunk_by_mut(|a, b| Arc::ptr_eq(&a.lane.table, &b.lane.table)) {
             let table = parts[0].lane.table.clone();
             let target = &table.target;
-            if !target.shared.reports.has_had_orphan(&target.config) {
+            // Only the worker that writes a key knows its latest rows.
+            let is_leaving = forward::is_leaving(&parts[0].lane, std::slice::from_ref(batch));
+            if is_leaving || !target.shared.reports.has_had_orphan(&target.config) {
                 continue;
             }
             let mut all: Vec<Change> =

@@ -5,11 +5,14 @@
 //!                   |                                   +-> exchange -> another writer's files
 //!                   +-> haul (events, keyed) -> Part -> exchange -> collapse -> files
 //! ```
+//!
+//! Pieces and parts for the repartition topic are [forwarded](forward) instead, as their records.
 
 mod check;
 mod collapse;
 mod events;
 mod files;
+mod forward;
 mod gather;
 mod haul;
 mod keyed;
@@ -27,7 +30,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow_array::RecordBatch;
 use fail::fail_point;
 use frazil_api::{
-    Batch, DeadLetter, Distribution, Error, Exchange, Parcel, Rejects, Result, SinkWriter,
+    Batch, DeadLetter, Distribution, Error, Exchange, Forward, Parcel, Rejects, Result, SinkWriter,
 };
 use frazil_iceberg_table as table;
 use frazil_iceberg_table::data::Layout;
@@ -35,6 +38,7 @@ use frazil_iceberg_table::data::Layout;
 use self::check::Checker;
 use self::collapse::{CHANGE_BYTES, Collapser};
 use self::files::{Files, Purpose};
+use self::forward::Leaving;
 use self::gather::Gatherer;
 use self::haul::Part;
 use self::slot::Slot;
@@ -110,6 +114,7 @@ pub(crate) struct Writer {
     collapser: Collapser,
     files: Files,
     tally: Tally,
+    forwards: Vec<Forward>,
     dead_letters: Option<Slot>,
     stored_letters: Stored,
 }
@@ -125,6 +130,7 @@ impl Writer {
             collapser: Collapser::default(),
             files: Files::new(shared.context.memory().account(), shared.spilling.clone()),
             tally: Tally::default(),
+            forwards: Vec::new(),
             dead_letters: tables.dead_letters.clone().map(Slot::new),
             stored_letters: Stored::default(),
         }
@@ -157,17 +163,31 @@ impl SinkWriter for Writer {
         if self.is_round_full() {
             return Err(Error::postponed(0));
         }
-        let (pieces, parts) = self.checker.check(batches, rejects)?;
+        let (mut pieces, parts) = self.checker.check(batches, rejects)?;
         fail_point!("writer.write", |_| Err(Error::reread("storage has no space left")));
-        pieces.iter().for_each(|piece| self.tally.add_piece(piece));
+        let is_leaving = |lane: &Lane| forward::is_leaving(lane, batches);
+        pieces.iter().for_each(|piece| self.tally.add_piece(piece, is_leaving(&piece.lane)));
+        let mut leaving = Leaving::default();
+        for piece in pieces.extract_if(.., |piece| is_leaving(&piece.lane)) {
+            leaving.add_piece(&piece)?;
+        }
         for mut part in parts {
-            self.tally.add_part(&part);
+            self.tally.add_part(&part, is_leaving(&part.lane));
+            if is_leaving(&part.lane) {
+                leaving.add_part(&part);
+                continue;
+            }
             part.source = Default::default();
             self.tables.round_changes.fetch_add(part.changes.len(), Relaxed);
             collapse::spread(part, &self.spreader.exchange)?
                 .map_or(Ok(()), |own| self.take_changes(own))?;
         }
+        self.forwards = leaving.finish();
         self.take(pieces)
+    }
+
+    fn take_forwards(&mut self) -> Vec<Forward> {
+        std::mem::take(&mut self.forwards)
     }
 
     fn keep_dead_letters(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {

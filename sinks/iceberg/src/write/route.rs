@@ -1,16 +1,16 @@
 //! Which tables each row of a batch goes to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::Schema;
-use frazil_api::{Batch, Error, Rejects, Result, Route, metadata};
+use frazil_api::{Batch, Error, ErrorKind, Rejects, Result, Route, metadata};
 
-use super::Picks;
 use super::slot::Slots;
 use super::template::Texts;
+use super::{Picks, forward};
 use crate::config::{Piece, Routing, Template, derived_name};
 use crate::schema::{is_union, struct_members};
 
@@ -38,6 +38,26 @@ pub(super) struct Router {
     touched: Vec<usize>,
 }
 
+/// A transform may make rows for several tables of one record, and each copy that arrives is for
+/// one of them. This leaves out the batches of the others.
+pub(super) fn without_strays(batches: &[Batch], slots: &mut Slots) -> Result<Vec<Batch>> {
+    let arrival = batches.first().and_then(|batch| batch.origins().arrival());
+    let own = arrival.and_then(|arrival| forward::slot_of(arrival, slots).ok());
+    let is_stray = |batch: &&Batch| {
+        own.is_some() && batch.route().is_some_and(|to| chosen(to, slots).ok() != own)
+    };
+    let (strays, kept): (Vec<&Batch>, Vec<&Batch>) = batches.iter().partition(is_stray);
+    // A record with no row for its table is routed in another way by now, and still goes there.
+    let served: HashSet<u32> = match strays.is_empty() {
+        true => HashSet::new(),
+        false => kept.iter().flat_map(|batch| batch.indexes()).copied().collect(),
+    };
+    let unserved = strays.into_iter().map(|batch| {
+        batch.filter(&batch.indexes().iter().map(|index| Some(!served.contains(index))).collect())
+    });
+    kept.into_iter().cloned().map(Ok).chain(unserved).collect()
+}
+
 impl Router {
     pub(super) fn route(
         &mut self,
@@ -46,6 +66,9 @@ impl Router {
         rejects: &mut dyn Rejects,
     ) -> Result<Vec<Routed>> {
         let tables = slots.tables.clone();
+        if let Some(arrival) = batch.origins().arrival().filter(|_| !batch.is_empty()) {
+            return arrived(batch, forward::slot_of(arrival, slots), slots, rejects);
+        }
         let templates = match (&tables.shared.config.routing, batch.route()) {
             _ if batch.is_empty() => return Ok(Vec::new()),
             (Routing::Named(_), Some(route)) => {
@@ -74,8 +97,8 @@ impl Router {
             (Routing::Named(templates), None) => templates.as_slice(),
             (Routing::Matching(template, _), None) => std::slice::from_ref(template),
         };
-        let goes_by_record = templates.iter().any(|t| t.pieces.contains(&Piece::Record));
-        let batches = if goes_by_record { by_record_type(batch)? } else { vec![batch.clone()] };
+        let batches =
+            if names_record(templates) { by_record_type(batch)? } else { vec![batch.clone()] };
         batches.into_iter().map(|batch| self.group(batch, templates, slots, rejects)).collect()
     }
 
@@ -148,6 +171,31 @@ fn whole(batch: &Batch, to: Destinations, rejects: &mut dyn Rejects) -> Result<V
             Ok(Vec::new())
         }
     }
+}
+
+/// Gives forwarded records to their table, in the shape that routing gave them at first.
+fn arrived(
+    batch: &Batch,
+    slot: Result<usize>,
+    slots: &mut Slots,
+    rejects: &mut dyn Rejects,
+) -> Result<Vec<Routed>> {
+    let slot = match slot {
+        Err(error) if error.kind() != ErrorKind::Record => return Err(error),
+        slot => slot.map(|slot| vec![slot]),
+    };
+    let goes_by_record = match (&slots.tables.shared.config.routing, batch.route()) {
+        (Routing::Named(templates), None) => names_record(templates),
+        (Routing::Matching(template, _), None) => names_record(std::slice::from_ref(template)),
+        _ => false,
+    };
+    let batches = if goes_by_record { by_record_type(batch)? } else { vec![batch.clone()] };
+    let routed = batches.iter().map(|batch| whole(batch, slot.clone(), rejects));
+    Ok(routed.collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn names_record(templates: &[Template]) -> bool {
+    templates.iter().any(|template| template.pieces.contains(&Piece::Record))
 }
 
 /// The slot of a transform's route, or why its records must be rejected.

@@ -135,13 +135,7 @@ impl Spreader {
 
 impl LaneState {
     fn new(lane: &Lane, all_writers: usize) -> Result<Self> {
-        let Lane { table, layout, spread } = lane;
         let key_columns = key_columns(lane)?;
-        let has_identifiers = !key_columns.is_empty();
-        let is_partitioned = !layout.spec().is_unpartitioned();
-        let checked =
-            spread.check(is_partitioned, has_identifiers, layout.sort_order_id().is_some());
-        checked.map_err(|why| table.target.blame(Error::fatal(why)))?;
         let (first, writers) = lane.writers(all_writers);
         Ok(Self {
             lane: lane.clone(),
@@ -189,20 +183,8 @@ impl LaneState {
     }
 
     fn by_hash(&self, rows: &RecordBatch) -> Result<Stretches> {
-        let layout = &self.lane.layout;
-        if layout.spec().is_unpartitioned() {
-            let keys = values(layout.schema(), &self.key_columns, rows)
-                .map_err(|error| self.lane.lost(error))?;
-            return Ok(Exchange::hash_rows(&keys)?
-                .into_iter()
-                .map(|hash| (1, self.writer(hash)))
-                .collect());
-        }
-        let partitions = self.partitions(rows)?;
-        Ok(partitions
-            .runs()
-            .map(|(run, key)| (run.len(), self.writer(Exchange::hash(key))))
-            .collect())
+        let hashes = hashes(&self.lane, &self.key_columns, rows)?.into_iter();
+        Ok(hashes.map(|(length, hash)| (length, self.writer(hash))).collect())
     }
 
     fn by_range(&mut self, rows: &RecordBatch, round: u64) -> Result<Stretches> {
@@ -247,8 +229,32 @@ impl LaneState {
     }
 }
 
+/// Each stretch of rows with one partition or key, as its length and its hash.
+pub(super) fn hashes(
+    lane: &Lane,
+    key_columns: &[i32],
+    rows: &RecordBatch,
+) -> Result<Vec<(usize, u64)>> {
+    let layout = &lane.layout;
+    if layout.spec().is_unpartitioned() {
+        let keys = values(layout.schema(), key_columns, rows).map_err(|error| lane.lost(error))?;
+        return Ok(Exchange::hash_rows(&keys)?.into_iter().map(|hash| (1, hash)).collect());
+    }
+    let partitions = layout.partition_keys(rows).map_err(|error| lane.lost(error))?;
+    Ok(partitions.runs().map(|(run, key)| (run.len(), Exchange::hash(key))).collect())
+}
+
+/// The same as [`id_columns`], once the table is known to suit its mode.
+pub(super) fn key_columns(lane: &Lane) -> Result<Vec<i32>> {
+    let (Lane { table, layout, spread }, columns) = (lane, id_columns(lane)?);
+    let is_partitioned = !layout.spec().is_unpartitioned();
+    let checked =
+        spread.check(is_partitioned, !columns.is_empty(), layout.sort_order_id().is_some());
+    checked.map(|()| columns).map_err(|why| table.target.blame(Error::fatal(why)))
+}
+
 /// The columns of `id-columns`, or else the identifier fields, which also follow a rename.
-fn key_columns(Lane { table, layout, spread }: &Lane) -> Result<Vec<i32>> {
+fn id_columns(Lane { table, layout, spread }: &Lane) -> Result<Vec<i32>> {
     if spread.mode != Distribution::Hash || !layout.spec().is_unpartitioned() {
         return Ok(Vec::new());
     }
