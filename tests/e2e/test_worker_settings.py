@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from cluster import as_variables
 from connect_requests import apache_config, produce_json
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
@@ -23,16 +24,6 @@ SAMPLE = {
     "value.converter.schemas.enable": "true",
     "offset.flush.interval.ms": "10000",
 }
-STANDALONE = {"offset.storage.file.filename": "connect.offsets"}
-DISTRIBUTED = {
-    "group.id": "connect-cluster",
-    "offset.storage.topic": "connect-offsets",
-    "offset.storage.replication.factor": "1",
-    "config.storage.topic": "connect-configs",
-    "config.storage.replication.factor": "1",
-    "status.storage.topic": "connect-status",
-    "status.storage.replication.factor": "1",
-}
 
 DESCRIBES_ITSELF = """\
 import json, struct, sys
@@ -40,6 +31,18 @@ sys.stdin.buffer.read(struct.unpack("<II", sys.stdin.buffer.read(8))[0])
 reply = json.dumps({"protocol": 1, "kind": "sink", "name": "teapot"}).encode()
 sys.stdout.buffer.write(struct.pack("<II", len(reply), 0) + reply)
 """
+
+
+def standalone(_scenario):
+    return {"offset.storage.file.filename": "connect.offsets"}
+
+
+def distributed(scenario):
+    settings = {"group.id": f"{scenario.name}-cluster"}
+    for store in ("offset", "config", "status"):
+        settings[f"{store}.storage.topic"] = f"{scenario.name}-{store}"
+        settings[f"{store}.storage.replication.factor"] = "1"
+    return settings
 
 
 def addresses(scenario):
@@ -54,10 +57,6 @@ def start(scenario, settings, *arguments, env=None):
     return scenario.start_binary("run", path, *arguments, "--data-dir", scenario.data_dir, env=env)
 
 
-def as_variables(settings):
-    return {f"CONNECT_{key.upper().replace('.', '_')}": value for key, value in settings.items()}
-
-
 def without_converters(config):
     return {key: value for key, value in config.items() if ".converter" not in key}
 
@@ -69,23 +68,28 @@ def produce_with_schemas(scenario, count):
 
 
 @on_catalogs("rest")
-@pytest.mark.parametrize("mode", [STANDALONE, DISTRIBUTED], ids=["standalone", "distributed"])
+@pytest.mark.parametrize("mode", [standalone, distributed])
 def test_a_sample_worker_file_runs_a_connector_with_its_converters(scenario, mode):
+    settings = mode(scenario)
     scenario.create_topic()
     produce_with_schemas(scenario, 5)
     config = without_converters(apache_config(scenario)) | {"name": scenario.name}
     (scenario.folder / "sink.properties").write_text(as_properties(config))
 
-    worker = start(scenario, SAMPLE | mode, "sink.properties")
+    worker = start(scenario, SAMPLE | settings, "sink.properties")
 
     assert scenario.await_each_once().schema().column_names == ["id"]
-    assert [key for key in mode if key not in worker.log()] == []
+    unused = [key for key in settings if key.startswith("offset.")]
+    assert [key for key in unused if key not in worker.log()] == []
+    for key in settings.keys() & {"config.storage.topic", "status.storage.topic"}:
+        assert scenario.kafka.read(settings[key]) != []
 
 
+@on_catalogs("sqlite")
 def test_the_variables_of_a_connect_image_are_enough(scenario):
     settings = {
         **addresses(scenario),
-        **DISTRIBUTED,
+        **distributed(scenario),
         "rest.advertised.host.name": "connect-0.example",
         "rest.advertised.port": "18083",
         "key.converter": "org.apache.kafka.connect.storage.StringConverter",

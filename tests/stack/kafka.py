@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from stack.process import QUICK_JVM, Process, free_ports, java
@@ -33,6 +40,9 @@ transaction.state.log.min.isr=1
 # Groups form at once and notice a dead member quickly; compaction starts without delay.
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
+group.consumer.min.session.timeout.ms=1000
+group.consumer.max.session.timeout.ms=600000
+group.consumer.min.heartbeat.interval.ms=100
 log.cleaner.backoff.ms=200
 log.cleaner.dedupe.buffer.size=4194304
 
@@ -136,6 +146,11 @@ class Kafka:
         described = self._admin.list_topics(topic, timeout=PATIENCE_SECONDS).topics[topic]
         return [TopicPartition(topic, partition) for partition in sorted(described.partitions)]
 
+    def topic_config(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        entries = self._admin.describe_configs([resource])[resource].result()
+        return {name: entry.value for name, entry in entries.items()}
+
     def end_offsets(self, topic: str) -> dict[int, int]:
         request: dict[TopicPartition, Any] = {
             partition: OffsetSpec.latest()  # type: ignore[no-untyped-call]
@@ -179,6 +194,28 @@ class Kafka:
         """How many partitions each member of the group owns."""
         described = self._admin.describe_consumer_groups([group])[group].result()
         return [len(member.assignment.topic_partitions) for member in described.members]
+
+    def group_instances(self, group: str) -> dict[str | None, set[int]]:
+        """The partitions of each static member of the group, by its instance id."""
+        described = self._admin.describe_consumer_groups([group])[group].result()
+        return {
+            member.group_instance_id: {p.partition for p in member.assignment.topic_partitions}
+            for member in described.members
+        }
+
+    def group_protocol(self, group: str) -> str:
+        """Either "classic" or "consumer"."""
+        described = self._admin.describe_consumer_groups([group])[group].result()
+        return str(described.type.name).lower()
+
+    def configure_group(self, group: str, settings: Mapping[str, str]) -> None:
+        """Under the consumer protocol, time-outs are set on the broker and not by the members."""
+        entries = [
+            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+            for name, value in settings.items()
+        ]
+        resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
+        self._admin.incremental_alter_configs([resource])[resource].result()
 
     @contextmanager
     def consumer(self, group: str, settings: Mapping[str, Any] | None = None) -> Iterator[Consumer]:

@@ -151,8 +151,9 @@ impl Board {
         &self.1
     }
 
+    /// Only a subject's first text is logged, since the figures in it may keep changing.
     pub(crate) fn warn(&self, subject: Subject, text: String) {
-        if self.0.lock().warnings.insert(subject, text.clone()).as_ref() != Some(&text) {
+        if self.0.lock().warnings.insert(subject, text.clone()).is_none() {
             tracing::warn!("{text}");
         }
     }

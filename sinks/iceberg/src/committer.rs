@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
 use frazil_api::{Error, ErrorKind, Offsets, Partition, Result, Survey, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{Draft, Table};
@@ -160,6 +160,14 @@ impl Committer {
             Ok(checkpoint)
         };
         self.claimed.get_or_try_init(admit).await
+    }
+
+    /// Loads the table, and admits it if it exists. It creates none.
+    pub(crate) async fn meet(&self, hold: &Hold) -> Result<()> {
+        if self.target.load().await?.is_some() {
+            self.admit(hold, &Schema::empty().into()).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn is_set_aside(&self) -> bool {

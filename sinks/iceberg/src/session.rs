@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::claim::{known_tables, witness_of};
 use crate::committer::Committer;
-use crate::config::Routing;
+use crate::config::{Routing, table_name};
 use crate::ledger::{KnownTable, Ledger, Order};
 use crate::processing::Harvest;
 use crate::tables::Tables;
@@ -78,6 +78,25 @@ impl Session {
         }
     }
 
+    /// Takes up the tables that records have named on the cluster's other workers, since their
+    /// watermarks wait for our partitions too. One that is in trouble waits for the next round.
+    async fn meet_known_tables(&self) {
+        let Tables { shared, hold, .. } = &*self.tables;
+        if !(self.routing().is_open() && shared.context.local_rules().is_in_cluster) {
+            return;
+        }
+        let Ledger { tables, .. } =
+            Ledger::load(&**shared.context.state()).await.unwrap_or_default();
+        let known = tables.iter().filter_map(|known| {
+            self.tables.find(table_name(&known.name).ok()?, Some(&known.branch)).ok()
+        });
+        let strangers = known.filter(|own| own.claimed().is_none() && !own.is_set_aside());
+        let meetings = strangers.take(MAX_IDLE_CHECKS).map(async |own| own.meet(hold).await);
+        for error in side_by_side(meetings.collect()).await.into_iter().filter_map(Result::err) {
+            tracing::debug!("cannot take up another worker's table: {error}");
+        }
+    }
+
     /// Every table is known before any gets this round's rows, so that a restart finds them all.
     async fn record_tables(&self, committers: &[Arc<Committer>]) -> Result<()> {
         let mut recorded = self.recorded.lock().await;
@@ -128,6 +147,7 @@ impl SinkSession for Session {
 
     async fn commit(&self, read: Range<&Offsets>) -> Result<()> {
         let could_go_on = self.can_go_on.swap(false, Relaxed);
+        self.meet_known_tables().await;
         self.tables.forget_missing();
         let (committers, hold) = (self.tables.active(), &self.tables.hold);
         self.share_harvest(&committers);

@@ -79,13 +79,7 @@ impl Slot {
         if table.claimed().is_some() && target.layout().is_some() {
             return Ok(());
         }
-        let met = target.shared.context.block_on(async {
-            if target.load().await?.is_some() {
-                table.admit(hold, &arrow_schema::Schema::empty().into()).await?;
-            }
-            Ok(())
-        });
-        met.map_err(|error| target.blame(error))
+        target.shared.context.block_on(table.meet(hold)).map_err(|error| target.blame(error))
     }
 
     /// How to write rows of this schema, after changing the table if need be. A projection in
