@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from offsets import ORDER_FAILPOINTS
+from repartition import REPARTITION_FAILPOINTS
 from upkeep import UPKEEP_FAILPOINTS
 
 from changes import Feed, format_version, put, tombstone, versioned
@@ -98,6 +99,7 @@ def test_every_failpoint_in_the_sources_is_exercised():
         *(name.partition("@")[0] for name in ORDER_FAILPOINTS),
         *FILE_FAILPOINTS,
         *ROUND_FAILPOINTS,
+        *REPARTITION_FAILPOINTS,
     }
 
 

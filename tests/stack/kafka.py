@@ -36,6 +36,7 @@ offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
+transaction.abort.timed.out.transaction.cleanup.interval.ms=500
 
 # Groups form at once and notice a dead member quickly; compaction starts without delay.
 group.initial.rebalance.delay.ms=0

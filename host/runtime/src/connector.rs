@@ -235,7 +235,12 @@ impl Member<'_> {
             let began = Instant::now();
             let is_due = request.is_some() || began >= due;
             let starts_interval = outage.is_none() || (is_due && stint.can_go_on());
-            let result = stint.round(is_due).await;
+            // A worker that has had to fight for its commit leaves the next turns to the others.
+            let has_slot = self.connector.board.slot().is_some();
+            let result = match has_slot && !starts_interval && request.is_none() {
+                true => stint.retry().await,
+                false => stint.round(is_due).await,
+            };
             if starts_interval {
                 due = self.next_round(began);
             }

@@ -131,6 +131,11 @@ impl Stint {
         Ok(self.committed.clone())
     }
 
+    /// Commits the round that is stuck, and starts no other.
+    pub(crate) async fn retry(&mut self) -> Result<Offsets> {
+        self.publish().await.map(|()| self.committed.clone())
+    }
+
     /// Like a round, but reads no more, and asks nothing of the sink if there is nothing to commit.
     pub(crate) async fn last_round(&mut self) -> Result<()> {
         self.crew.hold(true);
