@@ -70,7 +70,7 @@ class Sabotage:
         stop(self.connector)
         before = offsets_of(self.connector)
         if fault == "hang":
-            impatient = {f"{self.prefix}plugin.timeout.ms": "3000"}
+            impatient = {f"{self.prefix}plugin.timeout.ms": "8000"}
             self.connector.reconfigure(self.sink.full_config(self.overrides | impatient))
         self.sink.produce(4)
         self.order(f"{step} {fault}")

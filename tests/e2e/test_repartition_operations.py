@@ -107,6 +107,39 @@ def test_leaving_the_hop_with_records_under_way_fails_until_they_are_drained(sce
     scenario.await_each_once(direct)
 
 
+@on_catalogs("sqlite")
+def test_more_partitions_wait_until_the_topic_is_drained(scenario):
+    hop, connector = leave_under_way(scenario)
+    scenario.kafka.grow_topic(hop.topic, hop.partitions + 2)
+
+    run(scenario, connector, hop.config())
+
+    assert DRAIN in connector.await_failure()
+    run(scenario, stop(connector), hop.config({DRAIN: "true"}))
+    scenario.wait_for("a drain", lambda: hop.topic not in {t for t, _ in hop.unconsumed()})
+    run(scenario, connector, hop.config())
+    scenario.produce(20)
+    hop.await_drained()
+    assert audited_ids(scenario) == list(range(60))
+
+
+@on_catalogs("sqlite")
+def test_the_topic_cannot_be_renamed_after_a_crash_before_the_first_commit(scenario):
+    hop = Hop(scenario)
+    scenario.create_topic(2)
+    scenario.produce(20)
+    doomed = scenario.start(hop.config(NO_TIMED_COMMITS)).worker
+    hop.await_records(20)
+    doomed.kill()
+
+    connector = scenario.start(hop.config({TOPIC: f"{hop.topic}-renamed"}), data_dir="new")
+
+    assert f"forwarded records to topic {hop.topic};" in connector.await_failure()
+    run(scenario, connector, hop.config())
+    scenario.await_table(20)
+    assert audited_ids(scenario) == list(range(20))
+
+
 def test_offsets_are_the_sources_and_can_be_moved_both_ways(scenario):
     hop, connector = ingest(scenario)
     entries = connector.worker.call("GET", f"{connector.path}/offsets")["offsets"]
