@@ -144,6 +144,12 @@ class Proxy(LoopbackServer):
         with self._lock:
             return list(filter(matcher, self._answered))
 
+    def forget(self) -> None:
+        """Drops the requests seen and the faults lifted, which a long run would pile up."""
+        with self._lock:
+            self._answered.clear()
+            self._faults = [fault for fault in self._faults if not fault.lifted.is_set()]
+
     def respond(self, request: Request) -> Response | None:
         with self._lock:
             fault = next((fault for fault in self._faults if fault.claim(request)), None)
