@@ -14,6 +14,7 @@ mod plugins;
 mod routes;
 mod serve;
 mod tasks;
+mod verify;
 mod wire;
 
 use std::sync::{Arc, OnceLock};

@@ -8,6 +8,8 @@ use crate::routes::{self, Route};
 
 /// In the place of a schema's name: the reply is OpenMetrics text.
 pub(crate) const TEXT: &str = "text";
+/// The same for a stream of JSON lines.
+pub(crate) const LINES: &str = "lines";
 
 pub(crate) async fn serve() -> Json<Value> {
     let components: Value =
@@ -51,6 +53,7 @@ fn operation(route: &Route) -> Value {
 fn content(schema: &str) -> Value {
     match schema {
         TEXT => json!({"application/openmetrics-text": {"schema": {"type": "string"}}}),
+        LINES => json!({crate::verify::MEDIA_TYPE: {"schema": {"type": "string"}}}),
         name => {
             json!({"application/json": {"schema": {"$ref": format!("#/components/schemas/{name}")}}})
         }

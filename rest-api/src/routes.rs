@@ -9,7 +9,7 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use serde_json::{Value, json};
 
-use crate::{Api, Shared, connectors, loggers, metrics, offsets, openapi, plugins, tasks};
+use crate::{Api, Shared, connectors, loggers, metrics, offsets, openapi, plugins, tasks, verify};
 
 pub(crate) struct Route {
     pub method: Method,
@@ -170,6 +170,13 @@ fn of_their_work() -> Vec<Route> {
         route(POST, "/connectors/{name}/upkeep", upkeep, "Keeps its tables up now")
             .query(&["table", "dry_run"])
             .gives(200, "Tables"),
+        route(
+            POST,
+            "/connectors/{name}/verify",
+            verify::serve,
+            "Compares its tables with its topics",
+        )
+        .gives(200, openapi::LINES),
     ]
 }
 

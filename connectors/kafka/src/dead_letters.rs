@@ -41,7 +41,7 @@ const MAX_UNFLUSHED_BYTES: usize = 2 << 20;
 const HEADER_BYTES: usize = 1024;
 
 pub(crate) struct DeadLetterTopic {
-    name: String,
+    pub name: String,
     replication: i32,
     has_context_headers: bool,
     client: ClientConfig,

@@ -21,7 +21,7 @@ use crate::member::{self, Member, MemberContext, MemberState};
 use crate::native::admin;
 use crate::reader::KafkaReader;
 use crate::repartition::Detour;
-use crate::topics;
+use crate::{provision, topics};
 
 /// After this long the group learns of our leaving by the session's time-out instead.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -214,6 +214,15 @@ impl Log for Group {
             (partition, Bounds::new(earliest, end, start))
         });
         Ok(bounds.collect())
+    }
+
+    async fn may_compact(&self, topic: &str) -> Result<bool> {
+        let admin = provision::admin(self.config.connection(), &self.config.security)?;
+        let described = provision::describe(&admin, topic).await;
+        let found = described
+            .map_err(|e| self.state.observer.outage(self.config.brokers(), e.to_string()))?;
+        let policy = found.and_then(|found| found.get("cleanup.policy")?.value.clone());
+        Ok(policy.is_none_or(|policy| policy.contains("compact")))
     }
 
     async fn bookmarks(

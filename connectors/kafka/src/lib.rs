@@ -76,6 +76,10 @@ impl Source for KafkaSource {
     fn dead_letter_queue(&self, task: usize) -> Option<Box<dyn DeadLetterQueue>> {
         self.dead_letters.as_ref().map(|topic| topic.queue(task))
     }
+
+    fn dead_letter_topic(&self) -> Option<&str> {
+        self.dead_letters.as_ref().map(|topic| topic.name.as_str())
+    }
 }
 
 /// Asks for the id of the cluster that a connector with these settings would read.

@@ -2,7 +2,9 @@
 
 use frazil_api::{Error, Key, Refused, Result, Settings};
 use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use crate::client::{self, Aside, Observer, TIMEOUT};
@@ -44,6 +46,15 @@ pub(crate) fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(TIMEOUT))
 }
 
+/// A topic's settings, unless the brokers refuse to tell.
+pub(crate) async fn describe(
+    admin: &Admin,
+    topic: &str,
+) -> Result<Option<ConfigResource>, KafkaError> {
+    let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()).await;
+    Ok(described?.pop().and_then(Result::ok))
+}
+
 impl Blueprint<'_> {
     /// `outage` words the failure of a request.
     pub(crate) async fn ensure(
@@ -74,8 +85,7 @@ impl Blueprint<'_> {
         if self.needs.is_empty() {
             return Ok(());
         }
-        let described = admin.describe_configs([&ResourceSpecifier::Topic(name)], &options()).await;
-        let found = described.map_err(outage)?.pop().and_then(Result::ok);
+        let found = describe(admin, name).await.map_err(outage)?;
         for (key, needed) in self.needs {
             match found.as_ref().and_then(|found| found.get(key)?.value.as_deref()) {
                 Some(value) if value == *needed => {}

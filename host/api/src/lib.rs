@@ -13,6 +13,7 @@
 //!
 //! This crate knows nothing of Kafka, Avro, Iceberg or HTTP.
 
+mod audit;
 mod batch;
 mod checkpoint;
 mod commit;
@@ -36,6 +37,7 @@ mod sink;
 mod source;
 
 pub use async_trait::async_trait;
+pub use audit::{Audit, Finding, Meter, Reading};
 pub use batch::Batch;
 pub use checkpoint::Checkpoint;
 pub use commit::{

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Batch, DeadLetter, Error, Exchange, Forward, Log, Offsets, Parcel, Partition, Rejects, Result,
-    Sample, Surveyor, TopicIds,
+    Audit, Batch, DeadLetter, Error, Exchange, Forward, Log, Offsets, Parcel, Partition, Rejects,
+    Result, Sample, Surveyor, TopicIds,
 };
 
 /// A connector's destination.
@@ -113,6 +113,19 @@ pub trait Sink: Send + Sync {
     async fn alter_offsets(&self, claim: &Claim, change: &OffsetChange) -> Result<()> {
         let _ = (claim, change);
         Err(Error::fatal("this sink cannot alter its offsets"))
+    }
+
+    /// Takes its targets as they are now, for `frazil verify`. A session may be open.
+    ///
+    /// The claim has all the connector's partitions. `floors` has, each with its epoch, the offsets
+    /// before which every target was said to have its records when this was called.
+    async fn audit(
+        &self,
+        claim: &Claim,
+        floors: &BTreeMap<Partition, (u64, i64)>,
+    ) -> Result<Box<dyn Audit>> {
+        let _ = (claim, floors);
+        Err(Error::fatal("this sink cannot read back what it has written"))
     }
 }
 

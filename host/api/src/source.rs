@@ -25,6 +25,11 @@ pub trait Source: Send + Sync {
         let _ = task;
         None
     }
+
+    /// The topic in which those letters can be read, with their records' keys and values.
+    fn dead_letter_topic(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// One worker's place among those that run a connector. Dropping it gives the place up.
@@ -79,6 +84,12 @@ pub trait Log: Surveyor {
     /// The offsets that each partition holds now.
     async fn bounds(&self, partitions: &BTreeSet<Partition>)
     -> Result<BTreeMap<Partition, Bounds>>;
+
+    /// Whether a topic may lose records between those that it keeps.
+    async fn may_compact(&self, topic: &str) -> Result<bool> {
+        let _ = topic;
+        Ok(false)
+    }
 
     /// A group's bookmarks, for those partitions that have one.
     async fn bookmarks(

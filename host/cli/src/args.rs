@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::container::HealthArgs;
 use crate::logging::LogFormat;
+use crate::verify::VerifyArgs;
 use crate::wait::WaitArgs;
 
 const MIN_MEMORY: usize = 64 << 20;
@@ -15,6 +16,7 @@ const MORE_HELP: &str = "\
 Examples:
   frazil demo
   frazil run --bootstrap-servers kafka:9092 orders.json
+  frazil verify orders
   frazil wait orders shop.orders --through 2026-01-01T10:00Z
 
 FRAZIL_LOG sets the log level, such as `debug`. CONNECT_* variables add to a worker's .properties.";
@@ -33,6 +35,8 @@ pub(crate) enum Command {
     Run(Box<RunArgs>),
     /// Runs the whole job on an in-process broker and registry
     Demo(DemoArgs),
+    /// Compares a connector's tables with its topics; exits with 1 if they differ, and 2 if it cannot tell
+    Verify(VerifyArgs),
     /// Waits until a table is complete through a time; exits with 1 on time-out
     Wait(WaitArgs),
     /// Exits with 0 if a worker answers, for a container's health check

@@ -21,6 +21,7 @@ mod providers;
 #[cfg(test)]
 mod reference;
 mod server;
+mod verify;
 mod wait;
 mod worker;
 mod worker_file;
@@ -58,7 +59,7 @@ pub fn run(plugins: Plugins) -> ExitCode {
     frazil_net::start_openssl();
     std::thread::spawn(allocator::keep_returning_free_memory);
     match try_run(Args::parse().command, plugins) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(failure) => {
             eprintln!("error: {}", frazil_runtime::secrets::scrub(&failure.to_string()));
             ExitCode::FAILURE
@@ -66,7 +67,7 @@ pub fn run(plugins: Plugins) -> ExitCode {
     }
 }
 
-fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
+fn try_run(command: Command, plugins: Plugins) -> Result<ExitCode, Failure> {
     let levels = match &command {
         Command::Run(args) => logging::start(&worker_file::log_level(), args.log_format)?,
         _ => logging::start(DEMO_LOG, LogFormat::Text)?,
@@ -83,6 +84,7 @@ fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
     let result = match command {
         Command::Run(args) => runtime.block_on(worker::run(*args, plugins, levels)),
         Command::Demo(args) => runtime.block_on(demo::run(args, plugins, levels)),
+        Command::Verify(args) => return Ok(runtime.block_on(verify::run(args))),
         Command::Wait(args) => runtime.block_on(wait::run(args)),
         Command::Health(args) => runtime.block_on(container::check_health(args)),
         Command::Completions { shell } => {
@@ -94,5 +96,5 @@ fn try_run(command: Command, plugins: Plugins) -> Result<(), Failure> {
     // A call that is stuck on a dead service must not keep the process past its deadline.
     runtime.shutdown_background();
     frazil_outside::end_all();
-    result
+    result.map(|()| ExitCode::SUCCESS)
 }

@@ -4,24 +4,18 @@ use std::ops::Range;
 
 use fail::fail_point;
 use frazil_api::{
-    Batch, Converted, Converter, DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records,
-    Rejects, Result, SinkWriter, Stage,
+    DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records, Result, SinkWriter, Stage,
 };
 
 use crate::forwarding::Forwarding;
-use crate::keys::{self, Keys};
 use crate::pipeline::Pipeline;
 use crate::rejects::{Policy, Rejected};
+use crate::stages::{Prepared, Stages};
 use crate::status::{Board, Tally};
-use crate::transforms::Transforms;
 
-/// Each stage comes with the name of its plugin.
 pub(crate) struct Chain {
-    converter: (&'static str, Box<dyn Converter>),
-    /// Missing if no stage needs keys.
-    key_converter: Option<Box<dyn Converter>>,
-    has_tombstones: bool,
-    transforms: Transforms,
+    stages: Stages,
+    /// With the name of its plugin.
     writer: (&'static str, Box<dyn SinkWriter>),
     queue: Option<Box<dyn DeadLetterQueue>>,
     forwarding: Option<Forwarding>,
@@ -49,10 +43,7 @@ impl Chain {
         board: &Board,
     ) -> Self {
         Self {
-            converter: (pipeline.converter.0, pipeline.converter.1()),
-            key_converter: pipeline.key_converter.as_ref().map(|make| make()),
-            has_tombstones: pipeline.sink.needs_keys(),
-            transforms: Transforms::new(&pipeline.transforms),
+            stages: Stages::new(pipeline),
             writer: (pipeline.sink_name, writer),
             queue: pipeline.source.dead_letter_queue(task),
             forwarding,
@@ -69,20 +60,17 @@ impl Chain {
         range: Range<usize>,
     ) -> Result<usize, Refusal> {
         let mut rejected = Rejected::new(self.policy);
-        let prepared = self.prepare(records, range.clone(), &mut rejected).map_err(Refusal::Failed);
-        let mut emptied = 0;
-        let written = prepared.and_then(|(mut batches, end)| {
-            // A converter or a transform can make tombstones of records that had a value.
-            let unwanted = batches.extract_if(.., |b| b.is_tombstones() && !self.has_tombstones);
-            emptied = unwanted.map(|batch| batch.len()).sum();
-            let (name, writer) = &mut self.writer;
-            match writer.write(&batches, &mut rejected.by((Stage::Sink, name))) {
-                Ok(()) => Ok(end),
-                Err(error) if error.kind() == ErrorKind::Retry => Err(Refusal::Failed(error)),
-                Err(error) => Err(Refusal::Spoiled(error)),
-            }
-        });
-        let end = match (written, rejected.stopper(records.origins())) {
+        let prepared = self.stages.prepare(records, range.clone(), &mut rejected);
+        let written =
+            prepared.map_err(Refusal::Failed).and_then(|Prepared { batches, end, emptied }| {
+                let (name, writer) = &mut self.writer;
+                match writer.write(&batches, &mut rejected.by((Stage::Sink, name))) {
+                    Ok(()) => Ok((end, emptied)),
+                    Err(error) if error.kind() == ErrorKind::Retry => Err(Refusal::Failed(error)),
+                    Err(error) => Err(Refusal::Spoiled(error)),
+                }
+            });
+        let (end, emptied) = match (written, rejected.stopper(records.origins())) {
             (Err(_), Some((index, error))) => return Err(Refusal::BadRecord(index, error)),
             // A stage has gone on after it was told not to.
             (Ok(_), Some((_, error))) => return Err(Refusal::Spoiled(error)),
@@ -100,7 +88,7 @@ impl Chain {
             return Ok(end);
         }
         let values = &records.payloads(Part::Value)[range.start..end];
-        let skipped = values.iter().filter(|value| value.is_none() && !self.has_tombstones);
+        let skipped = values.iter().filter(|value| value.is_none() && !self.stages.has_tombstones);
         let payloads = values.iter().chain(&records.payloads(Part::Key)[range.start..end]);
         self.board.topics().note(records.origins().topic());
         self.board.count(Tally {
@@ -159,27 +147,6 @@ impl Chain {
         Ok(())
     }
 
-    fn prepare(
-        &mut self,
-        records: &Records<'_>,
-        range: Range<usize>,
-        rejected: &mut Rejected,
-    ) -> Result<(Vec<Batch>, usize)> {
-        let (name, converter) = &mut self.converter;
-        let culprit = (Stage::ValueConverter, *name);
-        let Converted { mut batches, end, .. } =
-            convert(&mut **converter, records, range.clone(), &mut rejected.by(culprit))?;
-        if self.has_tombstones {
-            batches.extend(keys::tombstones(records, range.start..end)?);
-        }
-        if let Some(converter) = &mut self.key_converter {
-            let keys = Keys::decode(&mut **converter, records, range.start..end)?;
-            let parts = batches.into_iter().map(|batch| keys.attach(batch));
-            batches = parts.collect::<Result<Vec<_>>>()?.concat();
-        }
-        Ok((self.transforms.apply(batches, rejected)?, end))
-    }
-
     fn deliver(&mut self, letters: &[DeadLetter<'_>]) -> Result<()> {
         if letters.is_empty() {
             return Ok(());
@@ -195,18 +162,4 @@ impl Chain {
         }
         self.writer.1.keep_dead_letters(letters)
     }
-}
-
-/// Calls a converter, and makes sure that it has moved on.
-pub(crate) fn convert(
-    converter: &mut dyn Converter,
-    records: &Records<'_>,
-    range: Range<usize>,
-    rejects: &mut dyn Rejects,
-) -> Result<Converted> {
-    let converted = converter.convert(records, range.clone(), rejects)?;
-    if converted.end <= range.start || converted.end > range.end {
-        return Err(Error::fatal("the converter lost its place, which is a bug"));
-    }
-    Ok(converted)
 }

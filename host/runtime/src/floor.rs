@@ -86,6 +86,11 @@ pub(crate) fn check_forwarded_to(floor: &Bookmark, topic: &str) -> Result<()> {
     }
 }
 
+/// The epoch and the offset of a bookmark that is a floor.
+pub(crate) fn position(bookmark: &Bookmark) -> Option<(u64, i64)> {
+    Some((Mark::of(bookmark)?.epoch, bookmark.offset))
+}
+
 fn witness(bookmark: &Bookmark) -> Option<String> {
     Mark::of(bookmark)?.witness
 }

@@ -32,7 +32,7 @@ impl Keys {
         let (mut places, mut rejected) = (vec![(0, 0); records.len()], Vec::new());
         while !range.is_empty() {
             let converted =
-                crate::chain::convert(converter, records, range.clone(), &mut rejected)?;
+                crate::stages::convert(converter, records, range.clone(), &mut rejected)?;
             for batch in converted.batches {
                 for (row, &index) in (0..).zip(batch.indexes()) {
                     places[index as usize] = (groups.len() as u32, row);

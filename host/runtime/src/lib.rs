@@ -12,6 +12,7 @@
 //!
 //! This crate knows no concrete plugin.
 
+mod audit;
 mod backoff;
 mod catalog;
 mod chain;
@@ -31,6 +32,7 @@ mod pipeline;
 mod rejects;
 pub mod secrets;
 mod shelf;
+mod stages;
 mod status;
 mod stint;
 mod store;
@@ -39,9 +41,11 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod transforms;
+mod visit;
 mod watchdog;
 mod worker;
 
+pub use audit::Verification;
 pub use catalog::{Definition, PluginInfo, Role};
 pub use cluster::ClusterOptions;
 pub use options::{Resolver, Veto, WorkerOptions};

@@ -19,7 +19,7 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 /// The same for a task that has just had parcels, and the time between looks at a full queue.
 const BRISK_TIMEOUT: Duration = Duration::from_millis(2);
 /// Room for the deepest nesting that converters allow. Only the part in use takes memory.
-const STACK_BYTES: usize = 16 << 20;
+pub(crate) const STACK_BYTES: usize = 16 << 20;
 
 pub(crate) struct Task {
     pub id: usize,
@@ -258,6 +258,6 @@ impl Task {
     }
 }
 
-fn unless_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn unless_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(crate::panicked(&*panic)))
 }

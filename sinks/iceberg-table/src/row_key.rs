@@ -3,8 +3,8 @@
 use std::hash::{Hash, Hasher};
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
-use arrow_buffer::{BooleanBuffer, Buffer, ScalarBuffer};
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 use siphasher::sip128::SipHasher24;
 use uuid::Uuid;
@@ -20,18 +20,11 @@ pub struct RowKey(pub u64, pub u64);
 impl RowKey {
     /// The key of each row of these columns, which must be of one length.
     pub fn of_rows(table: Uuid, columns: &[ArrayRef]) -> Result<Vec<Self>> {
-        let views = columns.iter().map(|column| Ok((View::of(column)?, column.nulls())));
-        let views: Vec<_> = views.collect::<Result<_>>()?;
+        let views: Vec<_> = columns.iter().map(Column::of).collect::<Result<_>>()?;
         let (hasher, mut bytes) = (SipHasher24::new_with_key(table.as_bytes()), Vec::new());
         let keys = (0..columns.first().map_or(0, |column| column.len())).map(|row| {
             bytes.clear();
-            for (view, nulls) in &views {
-                let is_valid = nulls.is_none_or(|nulls| nulls.is_valid(row));
-                bytes.push(is_valid.into());
-                if is_valid {
-                    view.append(row, &mut bytes);
-                }
-            }
+            views.iter().for_each(|view| view.append(row, &mut bytes));
             let hash = hasher.hash(&bytes);
             Self(hash.h1, hash.h2)
         });
@@ -56,6 +49,23 @@ impl Hash for RowKey {
     }
 }
 
+struct Column(View, Option<NullBuffer>);
+
+impl Column {
+    fn of(column: &ArrayRef) -> Result<Self> {
+        Ok(Self(View::of(column)?, column.nulls().cloned()))
+    }
+
+    #[inline]
+    fn append(&self, row: usize, bytes: &mut Vec<u8>) {
+        let is_valid = self.1.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        bytes.push(is_valid.into());
+        if is_valid {
+            self.0.append(row, bytes);
+        }
+    }
+}
+
 enum View {
     Bits(BooleanBuffer),
     Ints(ScalarBuffer<i32>),
@@ -65,6 +75,9 @@ enum View {
     /// Arrow's offsets, and the bytes.
     Bytes(ScalarBuffer<i32>, Buffer),
     Fixed(usize, Buffer),
+    Members(Vec<Column>),
+    /// Arrow's offsets, and the items of lists or the entries of maps.
+    Items(ScalarBuffer<i32>, Box<Column>),
 }
 
 impl View {
@@ -81,6 +94,13 @@ impl View {
             (DataType::FixedSizeBinary(_), _) => {
                 let values = column.as_fixed_size_binary();
                 Self::Fixed(values.value_length().unsigned_abs() as usize, values.values().clone())
+            }
+            (DataType::Struct(_), _) => Self::Members(
+                column.as_struct().columns().iter().map(Column::of).collect::<Result<_>>()?,
+            ),
+            (DataType::List(_) | DataType::Map(..), _) => {
+                let items = Column::of(&make_array(data.child_data()[0].clone()))?;
+                Self::Items(ScalarBuffer::new(buffer(0), start, rows + 1), items.into())
             }
             (_, Some(4)) => Self::Ints(ScalarBuffer::new(buffer(0), start, rows)),
             (_, Some(8)) => Self::Longs(ScalarBuffer::new(buffer(0), start, rows)),
@@ -104,6 +124,12 @@ impl View {
                 bytes.extend_from_slice(&values[offsets[row] as usize..offsets[row + 1] as usize]);
             }
             Self::Fixed(size, values) => bytes.extend_from_slice(&values[row * size..][..*size]),
+            Self::Members(members) => members.iter().for_each(|own| own.append(row, bytes)),
+            Self::Items(offsets, items) => {
+                bytes.extend((offsets[row + 1] - offsets[row]).to_le_bytes());
+                (offsets[row]..offsets[row + 1])
+                    .for_each(|item| items.append(item as usize, bytes));
+            }
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::target::{MAX_ATTEMPTS, Target};
 use crate::upkeep::Terms;
 
 /// What a session holds: all that it may commit for.
+#[derive(Default)]
 pub(crate) struct Hold {
     pub epoch: u64,
     pub partitions: BTreeSet<Partition>,

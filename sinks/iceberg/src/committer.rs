@@ -141,6 +141,9 @@ impl Committer {
         let target = &self.target;
         let admit = async || {
             let table = target.load_or_create(writer).await?;
+            if target.shared.is_audit {
+                return Ok(target.place.read(&table)?.unwrap_or_default().at_start());
+            }
             let mut table = takeover::meet_named(target, table, hold).await?;
             let branch = &target.place.branch;
             let is_missing = |table: &Table| table.metadata.snapshot_for_ref(branch).is_none();

@@ -119,8 +119,21 @@ impl Stored {
 
 /// The offsets, from `first` on, of the partition's letters in the table. Blocks.
 fn offsets_from(target: &Target, partition: &Partition, first: i64) -> Result<HashSet<i64>> {
+    let mut offsets = HashSet::new();
+    visit_from(target, first, &mut |topic, index, offset| {
+        offsets.extend((topic == &*partition.topic && index == partition.index).then_some(offset));
+    })?;
+    Ok(offsets)
+}
+
+/// Gives the topic, partition and offset of each of the connector's letters from `first` on. Blocks.
+pub(crate) fn visit_from(
+    target: &Target,
+    first: i64,
+    visit: &mut dyn FnMut(&str, i32, i64),
+) -> Result<()> {
     let context = &target.shared.context;
-    let Some(table) = context.block_on(target.load())? else { return Ok(HashSet::new()) };
+    let Some(table) = context.block_on(target.load())? else { return Ok(()) };
     let ids = POSITION.map(|name| table.metadata.current_schema().field_id_by_name(name));
     let [Some(connector), Some(topic), Some(index), Some(offset)] = ids else {
         return Err(Error::fatal(format!("it needs the columns {}", POSITION.join(", "))));
@@ -129,22 +142,22 @@ fn offsets_from(target: &Target, partition: &Partition, first: i64) -> Result<Ha
         file.upper_bounds().get(&offset).is_some_and(|highest| *highest < Datum::long(first))
     };
     let files = context.block_on(table.data_files(&target.place.branch, |file| !is_below(file)));
-    let mut offsets = HashSet::new();
     for file in files.map_err(|error| target.remedy(error))? {
         let batches = read::columns(&table, &file, &[connector, topic, index, offset]);
         for batch in batches.map_err(|error| target.remedy(error))? {
             let batch = batch.map_err(|error| target.remedy(error))?;
             let column = |at: usize, ty| arrow_cast::cast(&batch[at], &ty);
             let (connectors, topics) = (column(0, DataType::Utf8)?, column(1, DataType::Utf8)?);
-            let (indexes, found) = (column(2, DataType::Int32)?, column(3, DataType::Int64)?);
-            let ours = (0..found.len()).filter(|&row| {
-                connectors.as_string::<i32>().value(row) == context.connector()
-                    && topics.as_string::<i32>().value(row) == &*partition.topic
-                    && indexes.as_primitive::<Int32Type>().value(row) == partition.index
-            });
-            let ours = ours.map(|row| found.as_primitive::<Int64Type>().value(row));
-            offsets.extend(ours.filter(|&offset| offset >= first));
+            let (indexes, offsets) = (column(2, DataType::Int32)?, column(3, DataType::Int64)?);
+            for (row, &offset) in offsets.as_primitive::<Int64Type>().values().iter().enumerate() {
+                if offset >= first
+                    && connectors.as_string::<i32>().value(row) == context.connector()
+                {
+                    let index = indexes.as_primitive::<Int32Type>().value(row);
+                    visit(topics.as_string::<i32>().value(row), index, offset);
+                }
+            }
         }
     }
-    Ok(offsets)
+    Ok(())
 }

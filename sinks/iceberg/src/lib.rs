@@ -7,6 +7,7 @@
 //! This crate knows nothing of Kafka's client or of Avro.
 
 mod applied;
+mod audit;
 mod checkpoint;
 mod claim;
 mod commit;
@@ -38,7 +39,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{
-    Claim, Context, Key, Maintenance, OffsetChange, Plugin, Refused, Result, Settings, Sink,
+    Audit, Claim, Context, Key, Maintenance, OffsetChange, Plugin, Refused, Result, Settings, Sink,
     SinkPlugin, SinkSession, StoredOffsets, async_trait,
 };
 use frazil_iceberg_table::Catalog;
@@ -82,14 +83,33 @@ impl SinkPlugin for IcebergPlugin {
 
 /// What stays the same for a connector's whole life.
 struct Shared {
-    config: SinkConfig,
+    config: Arc<SinkConfig>,
     catalog: Arc<dyn Catalog>,
+    /// Whether it serves an audit, which takes tables as they are.
+    is_audit: bool,
     spilling: Option<Spilling>,
     context: Context,
     reports: Reports,
     pacing: Pacing,
     upkeep: Upkeep,
     lookout: Lookout,
+}
+
+impl Shared {
+    fn new(config: Arc<SinkConfig>, catalog: Arc<dyn Catalog>, context: &Context) -> Self {
+        let (context, (reports, pacing, upkeep, lookout)) = (context.clone(), Default::default());
+        Self {
+            config,
+            catalog,
+            is_audit: false,
+            spilling: None,
+            context,
+            reports,
+            pacing,
+            upkeep,
+            lookout,
+        }
+    }
 }
 
 struct IcebergSink(Arc<Shared>);
@@ -101,17 +121,7 @@ impl IcebergSink {
         spilling: Option<Spilling>,
         context: &Context,
     ) -> Self {
-        let (context, (reports, pacing, upkeep, lookout)) = (context.clone(), Default::default());
-        Self(Arc::new(Shared {
-            config,
-            catalog,
-            spilling,
-            context,
-            reports,
-            pacing,
-            upkeep,
-            lookout,
-        }))
+        Self(Arc::new(Shared { spilling, ..Shared::new(config.into(), catalog, context) }))
     }
 }
 
@@ -185,6 +195,10 @@ impl Sink for IcebergSink {
 
     async fn alter_offsets(&self, claim: &Claim, change: &OffsetChange) -> Result<()> {
         offsets::order::give(&self.0, claim, change).await
+    }
+
+    async fn audit(&self, claim: &Claim, floors: &audit::Floors) -> Result<Box<dyn Audit>> {
+        Ok(Box::new(audit::Auditor::open(&self.0, claim, floors).await?))
     }
 }
 

@@ -245,6 +245,9 @@ impl Target {
     fn decide(&self, outline: &Outline, writer: &BatchSchema) -> Result<Fit> {
         let key =
             TableKey::of(outline, &self.config, self.rules).map_err(|why| self.unusable(why))?;
+        if self.shared.is_audit {
+            return schema::fit_as_it_is(outline, writer, self.rules).map(Fit::Ready);
+        }
         let offered = writer.metadata().get(KAFKA_KEY).filter(|_| key.is_none());
         Ok(match schema::fit(outline, writer, self.rules)? {
             Fit::Ready(_) if let Some(names) = offered => {
@@ -308,6 +311,9 @@ impl Target {
 
     /// Gives none if someone else was first.
     async fn create(&self, writer: &BatchSchema) -> Result<Option<Table>> {
+        if self.shared.is_audit {
+            return Err(Error::record("does not exist"));
+        }
         if !self.auto_create {
             let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";
             return Err(self.unusable(why));

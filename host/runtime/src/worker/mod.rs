@@ -22,6 +22,7 @@ use tracing::Instrument;
 use self::attendance::Attendance;
 pub use self::configs::Verdict;
 pub use self::offsets::OffsetOrder;
+use crate::audit::Verification;
 use crate::cluster::Cluster;
 use crate::connector::Goal;
 use crate::folders::{self, Folder};
@@ -32,6 +33,9 @@ use crate::secrets::Secrets;
 use crate::shelf::Shelf;
 use crate::status::{State, Status};
 use crate::store::{Order, TargetState};
+
+/// Long enough for a verification to notice that its client has left.
+const AWAIT_CANCELLED: Duration = Duration::from_secs(2);
 
 /// Why an operation was refused.
 #[derive(Debug)]
@@ -74,6 +78,8 @@ pub struct Worker {
     connectors: Mutex<BTreeMap<String, (Order, Arc<Handle>)>>,
     /// Held through each change, so that the stored orders and the running connectors agree.
     changing: tokio::sync::Mutex<()>,
+    /// Held by the one verification that may run.
+    verifying: Arc<tokio::sync::Mutex<()>>,
     is_stopping: Mutex<bool>,
     _locks: [File; 2],
 }
@@ -112,6 +118,7 @@ impl Worker {
             disk,
             connectors: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
+            verifying: Arc::default(),
             is_stopping: false.into(),
             _locks: [lock, spill_lock],
             secrets: Secrets::of(&plugins),
@@ -170,6 +177,16 @@ impl Worker {
         let done = self.sink(name)?.maintain(request).instrument(handle::span(name)).await;
         let done = done.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
         done.ok_or_else(|| no_table(name, request.target.as_deref().unwrap_or_default()))
+    }
+
+    /// Starts to compare a connector's targets with its topics. The connector may be in any state.
+    pub async fn verify(&self, name: &str) -> Outcome<Verification> {
+        let pipeline = self.configure(name, &self.find(name)?.0.config)?;
+        let turn = tokio::time::timeout(AWAIT_CANCELLED, self.verifying.clone().lock_owned()).await;
+        let busy = "The worker is verifying a connector already; wait until that has ended";
+        let turn = turn.map_err(|_| WorkerError::Conflict(busy.into()))?;
+        let started = handle::span(name).in_scope(|| Verification::start(pipeline, turn));
+        started.map_err(|error| WorkerError::Unavailable(error.to_string()))
     }
 
     /// Commits what a connector has read, and returns the offsets of this worker's partitions,

@@ -1,20 +1,18 @@
 //! Shows and alters a connector's offsets, which its sink stores and its floors follow.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use fail::fail_point;
 use frazil_api::{
-    Bookmark, Bounds, Claim, Error, ErrorKind, ExistingRows, Log, OffsetChange, Offsets, Partition,
-    Result, Sink, StoredOffsets,
+    Bounds, Error, ErrorKind, ExistingRows, Log, OffsetChange, Offsets, Partition, Result, Sink,
 };
 use tracing::Instrument;
 
 use super::{Outcome, Worker, WorkerError};
-use crate::floor::{self, Facts};
-use crate::handle;
 use crate::store::TargetState;
+use crate::visit::Visit;
+use crate::{floor, handle};
 
 /// Long enough for a group to forget a worker that has crashed.
 const AWAIT_EMPTY_GROUP: Duration = Duration::from_secs(15);
@@ -93,37 +91,7 @@ async fn becomes_empty(log: &dyn Log) -> Result<bool> {
     Ok(true)
 }
 
-/// A look at all of a connector's partitions.
-struct Visit {
-    log: Arc<dyn Log>,
-    claim: Claim,
-    bookmarks: BTreeMap<Partition, Bookmark>,
-}
-
 impl Visit {
-    async fn new(log: Arc<dyn Log>) -> Result<Self> {
-        let partitions =
-            log.survey(&BTreeSet::new()).await?.partitions(|_, topic| topic.is_subscribed);
-        let (topic_ids, bookmarks) = match partitions.is_empty() {
-            true => Default::default(),
-            false => {
-                (log.topic_ids(&partitions).await?, log.bookmarks(log.group(), &partitions).await?)
-            }
-        };
-        let mut claim = floor::claim(&partitions, &topic_ids, &bookmarks);
-        claim.log = Some(log.clone());
-        Ok(Self { claim, log, bookmarks })
-    }
-
-    fn facts<'a>(&'a self, partition: &'a Partition, stored: &StoredOffsets) -> Facts<'a> {
-        Facts {
-            partition,
-            topic_id: self.claim.topic_ids.get(&partition.topic),
-            epoch: stored.epoch,
-            progress: stored.progress.get(partition).copied().unwrap_or_default(),
-        }
-    }
-
     async fn alter(&self, sink: &dyn Sink, order: &OffsetOrder) -> Result<()> {
         let wanted = self.wanted(sink, order).await?;
         if wanted.is_empty() {

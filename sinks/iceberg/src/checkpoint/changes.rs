@@ -83,6 +83,26 @@ impl Checkpoint {
         })
     }
 
+    /// The same as before the table's first record.
+    pub(crate) fn at_start(mut self) -> Self {
+        self.topics.values_mut().for_each(|topic| topic.next.clone_from(&topic.start));
+        self
+    }
+
+    /// The offsets of a partition that it has moved over without reading, forwards or back.
+    pub(crate) fn jumps(&self, partition: &Partition) -> Vec<std::ops::Range<i64>> {
+        let Some(topic) = self.topics.get(&*partition.topic) else { return Vec::new() };
+        let own = topic.changes.iter().filter(|change| change.partition == partition.index);
+        let ends =
+            own.map(|change| (change.from.unwrap_or(topic.start(partition.index)), change.to));
+        ends.map(|(from, to)| from.min(to)..from.max(to)).collect()
+    }
+
+    /// The time of the connector's first snapshot.
+    pub(crate) fn first_ms(&self) -> i64 {
+        self.first.1
+    }
+
     /// Moves partitions to where an operator ordered, and records that.
     pub(crate) fn follow_order(&mut self, epoch: u64, starts: &Offsets, topic_ids: &TopicIds) {
         self.epoch = epoch;

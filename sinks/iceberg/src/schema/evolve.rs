@@ -68,6 +68,20 @@ pub(crate) fn fit(table: &Outline, writer: &arrow_schema::Schema, rules: Rules) 
     Ok(Fit::First(change))
 }
 
+/// How rows of this writer go into the table without any change to it.
+pub(crate) fn fit_as_it_is(
+    table: &Outline,
+    writer: &arrow_schema::Schema,
+    rules: Rules,
+) -> Result<Projection> {
+    for rules in [rules, Rules { evolve: false, ..rules }] {
+        if let Fit::Ready(projection) = fit(table, writer, rules)? {
+            return Ok(projection);
+        }
+    }
+    Err(Error::record("the table would have to change for it"))
+}
+
 /// Iceberg lets a column have a partition field's name only if that field is the column itself.
 fn check_partition_names(table: &Outline, schema: &Schema) -> Result<()> {
     let mut fields = table.specs.iter().flat_map(|spec| spec.fields());

@@ -31,7 +31,7 @@ use arrow_schema::{Field, FieldRef, Fields};
 use iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
 
 pub(crate) use self::convert::{conversion, raw};
-pub(crate) use self::evolve::{Fit, fit, initial};
+pub(crate) use self::evolve::{Fit, fit, fit_as_it_is, initial};
 pub(crate) use self::lineage::{NAME_MAPPING, WRITER_PREFIX};
 use self::names::aliases;
 pub(crate) use self::project::{Misfits, Projection};

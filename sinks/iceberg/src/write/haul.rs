@@ -254,6 +254,7 @@ impl Haul {
             let position = Some((partition.clone(), offset));
             match policy(table) {
                 OnTruncate::Skip => {}
+                _ if table.target.shared.is_audit => {}
                 _ if gate.admitted != position => {
                     gate.waiting = position;
                     return Err(Error::postponed(index));

@@ -1,0 +1,172 @@
+//! Judges a table with keys, in which each key must be as its changes have left it.
+//!
+//! Kafka orders only the changes within a partition. So each partition's are played on their own,
+//! and the key may be as any of them has left it, unless versions rule that out.
+
+use super::Judge;
+use super::entry::{Entry, Kind, UNKNOWN};
+use super::tally::Tally;
+use crate::upsert::NO_VERSION;
+
+#[derive(Default)]
+pub(super) struct Keys {
+    all: Play,
+    /// The same without the changes that have dead letters.
+    unlettered: Play,
+    rows: u64,
+    row: Option<Entry>,
+}
+
+/// The changes of one key.
+#[derive(Default)]
+struct Play {
+    /// One for each partition.
+    endings: Vec<Ending>,
+    /// Whether the key may have no row, whatever those say.
+    may_be_absent: bool,
+    /// Whether what has become of it depends on things that are not on record.
+    is_loose: bool,
+    has_unversioned_delete: bool,
+}
+
+/// What one partition's changes have left.
+struct Ending {
+    /// The last that has applied.
+    change: Entry,
+    /// Its cells, with those that it takes from the row before. None if the row is gone.
+    cells: Option<Vec<u64>>,
+    version: i64,
+}
+
+impl Judge for Keys {
+    fn add(&mut self, entry: Entry, tally: &Tally) {
+        if entry.kind == Kind::Stored {
+            (self.rows, self.row) = (self.rows + 1, Some(entry));
+            return;
+        }
+        if !entry.is_lettered {
+            self.unlettered.add(entry.clone(), tally);
+        }
+        self.all.add(entry, tally);
+    }
+
+    fn end_key(&mut self, tally: &mut Tally) {
+        let Self { mut all, mut unlettered, rows, row } = std::mem::take(self);
+        [&mut all, &mut unlettered].into_iter().for_each(|play| play.end(tally));
+        if let (Some(last), true) = (all.endings.last(), rows > 1) {
+            tally.doubled += rows - 1;
+            return tally.mention(&last.change, |_| format!("has {rows} rows with its key"));
+        }
+        if all.allows(row.as_ref()) || unlettered.allows(row.as_ref()) {
+            return;
+        }
+        let Some(Ending { change, cells, version }) = unlettered.endings.last() else {
+            tally.unexplained += rows;
+            let unforeseen = row.filter(|_| tally.doubts.unread_records == 0);
+            return unforeseen
+                .iter()
+                .for_each(|row| tally.mention(row, |_| "is of no record".into()));
+        };
+        // A change that could not be read may have had a higher version.
+        let may_have_lost = *version != NO_VERSION
+            && tally.doubts.unread_records > 0
+            && row.as_ref().is_none_or(|row| row.version > *version);
+        let is_excused = all.is_loose || may_have_lost || tally.doubts.has_other_sources;
+        *match &row {
+            _ if is_excused => &mut tally.undecided,
+            None => &mut tally.missing,
+            Some(_) => &mut tally.changed,
+        } += 1;
+        tally.mention(change, |tally| match (cells, &row) {
+            (Some(cells), Some(row)) => tally.difference(cells, row),
+            (None, Some(row)) => {
+                format!("has been deleted or truncated, but {} has its key", tally.place(row))
+            }
+            (_, None) => "has no row".into(),
+        });
+    }
+}
+
+impl Play {
+    fn add(&mut self, change: Entry, tally: &Tally) {
+        self.is_loose |= change.is_jumped;
+        let mut before = self.endings.pop_if(|ending| ending.change.source == change.source);
+        before.take_if(|ending| is_truncated(&ending.change, change.at, tally));
+        let version = before.as_ref().map_or(NO_VERSION, |ending| ending.version);
+        if change.version != NO_VERSION && change.version < version {
+            self.is_loose |=
+                before.iter().any(|ending| ending.cells.is_none()) && may_forget(tally);
+            return self.endings.extend(before);
+        }
+        let earlier = before.and_then(|ending| ending.cells);
+        // With no row to complete it from, it has been rejected.
+        let is_orphan =
+            change.cells.contains(&UNKNOWN) && (earlier.is_none() || self.may_be_absent);
+        self.may_be_absent = is_orphan || (self.may_be_absent && !self.endings.is_empty());
+        self.has_unversioned_delete |= change.kind == Kind::Delete && change.version == NO_VERSION;
+        let cells = change.cells.iter().enumerate().map(|(column, &cell)| match &earlier {
+            Some(earlier) if cell == UNKNOWN => earlier[column],
+            _ => cell,
+        });
+        let cells = (change.kind == Kind::Write).then(|| cells.collect());
+        self.endings.push(Ending { cells, version: version.max(change.version), change });
+    }
+
+    /// Applies the truncates that follow the changes, and leaves the endings that can be the last.
+    fn end(&mut self, tally: &Tally) {
+        let (truncates, is_shared) = (&tally.subject.truncates, self.endings.len() > 1);
+        for ending in &mut self.endings {
+            let is_barred = |own: &Entry| own.version > ending.version;
+            if is_truncated(&ending.change, i64::MAX, tally) {
+                (ending.cells, ending.version) = (None, NO_VERSION);
+                self.may_be_absent = true;
+            } else if truncates.iter().any(is_barred) {
+                ending.cells = None;
+            } else if is_shared && ending.cells.is_some() {
+                // It may have been completed from another partition's row.
+                ending.cells = Some(ending.change.cells.clone());
+            }
+            for truncate in truncates {
+                let is_unordered = truncate.version == NO_VERSION
+                    && (is_shared || truncate.source != ending.change.source);
+                let is_versioned = ending.version != NO_VERSION;
+                self.may_be_absent |=
+                    is_unordered || (is_versioned && truncate.version == ending.version);
+                self.is_loose |= truncate.is_jumped || (is_unordered && is_versioned);
+            }
+        }
+        let highest = self.endings.iter().map(|ending| ending.version).max();
+        let is_deleted =
+            |ending: &Ending| Some(ending.version) == highest && ending.cells.is_none();
+        self.is_loose |= is_shared
+            && highest > Some(NO_VERSION)
+            && self.endings.iter().any(is_deleted)
+            && may_forget(tally);
+        self.may_be_absent |=
+            is_shared && self.has_unversioned_delete && highest > Some(NO_VERSION);
+        self.endings.retain(|ending| Some(ending.version) == highest);
+    }
+
+    fn allows(&self, row: Option<&Entry>) -> bool {
+        let mut cells = self.endings.iter().map(|ending| ending.cells.as_deref());
+        let Some(row) = row else {
+            return self.may_be_absent || self.endings.is_empty() || cells.any(|own| own.is_none());
+        };
+        cells.flatten().any(|own| own.iter().zip(&row.cells).all(|(&a, &b)| a == UNKNOWN || a == b))
+    }
+}
+
+/// Whether a truncate without a version lies between a change and this offset of its partition.
+fn is_truncated(change: &Entry, until: i64, tally: &Tally) -> bool {
+    let mut unversioned = tally.subject.truncates.iter().filter(|own| own.version == NO_VERSION);
+    unversioned.any(|own| own.source == change.source && (change.at..until).contains(&own.at))
+}
+
+/// Whether the table is old enough to have forgotten the version of a deleted key.
+fn may_forget(tally: &Tally) -> bool {
+    let retention =
+        tally.subject.target.config.keyed.as_ref().map(|keyed| keyed.deleted_key_retention);
+    retention.is_some_and(|retention| {
+        i128::from(tally.subject.coverage.age_ms()) > retention.as_millis() as i128
+    })
+}

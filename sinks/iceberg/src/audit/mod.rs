@@ -1,0 +1,223 @@
+//! Compares tables with the records that they answer for. `docs/verify.md` has the rules.
+//!
+//! Each row and each record becomes an entry of hashes. Sorting brings together those with the
+//! same key, or the same content in a table without keys, and a judge then goes through them.
+//!
+//! | Step | Module |
+//! |---|---|
+//! | One version of each table | [`frozen`] |
+//! | The offsets that it answers for | [`coverage`] |
+//! | The entries | [`subject`], [`entry`], [`sorter`] |
+//! | The judges | [`appends`], [`keys`] |
+//! | What they have found | [`tally`] |
+
+mod appends;
+mod coverage;
+mod entry;
+mod frozen;
+mod keys;
+mod sorter;
+mod subject;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use frazil_api::{
+    Audit, Batch, Charge, Claim, Error, Finding, Meter, Partition, Reading, Rejects, Result,
+};
+
+use self::appends::Appends;
+use self::entry::{Entry, Kind};
+use self::frozen::Frozen;
+use self::keys::Keys;
+use self::sorter::Sorter;
+use self::subject::{Fetch, Subject};
+use self::tally::Tally;
+use crate::commit::Hold;
+use crate::committer::Committer;
+use crate::ledger::Ledger;
+use crate::tables::Tables;
+use crate::target::Target;
+use crate::write::Rehearsal;
+use crate::{Shared, claim, dead_letters};
+
+const MAX_SORT_BYTES: usize = 64 << 20;
+
+/// By partition, the epoch and the offset of its floor.
+pub(crate) type Floors = BTreeMap<Partition, (u64, i64)>;
+
+/// Goes through one table's entries, in order.
+trait Judge {
+    fn add(&mut self, entry: Entry, tally: &Tally);
+
+    /// Hears that the entries since the last call are all those with their key.
+    fn end_key(&mut self, tally: &mut Tally);
+
+    fn end_table(&mut self, _tally: &mut Tally) {}
+}
+
+pub(crate) struct Auditor {
+    shared: Arc<Shared>,
+    claim: Claim,
+    floors: Floors,
+    /// The number of each partition.
+    partitions: BTreeMap<Partition, u32>,
+    rehearsal: Rehearsal,
+    subjects: Vec<Subject>,
+    /// The number of each subject, by the address of its target.
+    numbers: BTreeMap<usize, usize>,
+    sorter: Sorter,
+    _charge: Charge,
+}
+
+impl Auditor {
+    pub(crate) async fn open(of_sink: &Shared, claim: &Claim, floors: &Floors) -> Result<Self> {
+        let (catalog, context) = (Arc::new(Frozen::new(of_sink.catalog.clone())), &of_sink.context);
+        let shared = Arc::new(Shared {
+            is_audit: true,
+            ..Shared::new(of_sink.config.clone(), catalog, context)
+        });
+        let targets =
+            claim::targets(&shared, &Ledger::load(&**context.state()).await?, &claim.witnesses);
+        let (loaded, mut committers, mut subjects) =
+            (claim::load_all(&targets).await?, Vec::new(), Vec::new());
+        for (target, table) in targets.into_iter().zip(loaded) {
+            let Some(table) = table else { continue };
+            let stored = target.place.read(&table).map_err(|error| target.blame(error))?;
+            // A writer leaves out the records before the offsets that it has claimed.
+            let committer = Committer::new(target, Some(stored.unwrap_or_default().at_start()));
+            let subject =
+                Subject::new(subjects.len(), committer.target.clone(), table, claim, floors);
+            subjects.push(subject.map_err(|error| committer.target.blame(error))?);
+            committers.push(committer);
+        }
+        if subjects.is_empty() {
+            return Err(Error::fatal("it has no table yet"));
+        }
+        let tables = Arc::new(Tables::new(shared.clone(), Hold::default(), committers, None));
+        let room = MAX_SORT_BYTES.min(context.memory().limit() / 8);
+        Ok(Self {
+            claim: claim.clone(),
+            floors: floors.clone(),
+            partitions: claim.partitions.iter().cloned().zip(0..).collect(),
+            rehearsal: Rehearsal::new(&tables),
+            numbers: subjects.iter().map(|own| Arc::as_ptr(&own.target).addr()).zip(0..).collect(),
+            sorter: Sorter::new(context.disk().clone(), room),
+            _charge: context.memory().charge(room),
+            subjects,
+            shared,
+        })
+    }
+
+    /// The number of a table. One that only a record has named becomes a subject now.
+    fn number(&mut self, target: &Arc<Target>) -> Result<usize> {
+        let address = Arc::as_ptr(target).addr();
+        if !self.numbers.contains_key(&address) {
+            let (number, table) =
+                (self.subjects.len(), self.shared.context.block_on(target.load_existing())?);
+            self.subjects.push(Subject::new(
+                number,
+                target.clone(),
+                table,
+                &self.claim,
+                &self.floors,
+            )?);
+            self.numbers.insert(address, number);
+        }
+        Ok(self.numbers[&address])
+    }
+}
+
+impl Audit for Auditor {
+    fn scan(&mut self, meter: &Meter) -> Result<()> {
+        self.subjects.iter_mut().try_for_each(|subject| {
+            subject.scan(&mut self.sorter, meter).map_err(|error| subject.target.blame(error))
+        })
+    }
+
+    fn letters(&mut self, visit: &mut dyn FnMut(Partition, i64)) -> Result<()> {
+        let Some(name) = &self.shared.config.dead_letter_table else { return Ok(()) };
+        let target = Target::of_dead_letters(&self.shared, name);
+        let visit = &mut |topic: &str, index, offset| visit(Partition::new(topic, index), offset);
+        dead_letters::visit_from(&target, 0, visit).map_err(|error| target.blame(error))
+    }
+
+    fn ranges(&self) -> BTreeMap<Partition, Range<i64>> {
+        let mut ranges = BTreeMap::<Partition, Range<i64>>::new();
+        let all = self.subjects.iter().flat_map(|subject| &subject.coverage.stretches);
+        for (partition, stretch) in all.filter(|(_, own)| !own.offsets.is_empty()) {
+            let range = ranges.entry(partition.clone()).or_insert(stretch.offsets.clone());
+            *range = range.start.min(stretch.offsets.start)..range.end.max(stretch.offsets.end);
+        }
+        ranges.retain(|partition, _| {
+            !self.shared.config.options.is_repartition_topic(&partition.topic)
+        });
+        ranges
+    }
+
+    fn take(
+        &mut self,
+        batches: &[Batch],
+        lettered: &[u32],
+        rejects: &mut dyn Rejects,
+    ) -> Result<()> {
+        let Some(any) = batches.first() else { return Ok(()) };
+        for outcome in self.rehearsal.play(batches, rejects)? {
+            let target = &outcome.table.target;
+            // The entries so far have been taken, so there can be no second try.
+            let number = self.number(target).map_err(|error| target.blame(Error::fatal(error)))?;
+            let fetch = Fetch { origins: any.origins(), lettered, partitions: &self.partitions };
+            self.subjects[number].take(&outcome, &fetch, &mut self.sorter)?;
+        }
+        Ok(())
+    }
+
+    fn has_judged(&self, partition: &Partition, offset: i64) -> bool {
+        let mut stretches =
+            self.subjects.iter().filter_map(|own| own.coverage.stretches.get(partition));
+        stretches
+            .any(|own| own.has_start && own.offsets.contains(&offset) && !own.is_jumped(offset))
+    }
+
+    fn finish(
+        mut self: Box<Self>,
+        read: &BTreeMap<Partition, Reading>,
+        meter: &Meter,
+    ) -> Result<Vec<Finding>> {
+        self.scan(meter)?;
+        let partitions: Vec<Partition> = self.partitions.keys().cloned().collect();
+        let cases = self.subjects.iter().map(|subject| {
+            let judge: Box<dyn Judge> = match subject.key {
+                Some(_) => Box::<Keys>::default(),
+                None => Box::<Appends>::default(),
+            };
+            (judge, Tally::new(subject, subject.coverage.doubts(read), &partitions))
+        });
+        let (mut cases, mut last): (Vec<_>, _) = (cases.collect(), None);
+        meter.begin("comparing", self.sorter.len());
+        self.sorter.drain(&mut |bytes| {
+            let entry = Entry::read(bytes).filter(|entry| (entry.table as usize) < cases.len());
+            let entry =
+                entry.ok_or_else(|| Error::fatal("a file in the spill folder is damaged"))?;
+            if let Some((table, _)) = last
+                .replace((entry.table, entry.key))
+                .filter(|&last| last != (entry.table, entry.key))
+            {
+                let (judge, tally) = &mut cases[table as usize];
+                judge.end_key(tally);
+            }
+            let (judge, tally) = &mut cases[entry.table as usize];
+            *if entry.kind == Kind::Stored { &mut tally.rows } else { &mut tally.records } += 1;
+            judge.add(entry, tally);
+            meter.advance(1)
+        })?;
+        let findings = cases.into_iter().map(|(mut judge, mut tally)| {
+            judge.end_key(&mut tally);
+            judge.end_table(&mut tally);
+            tally.finding()
+        });
+        Ok(findings.collect())
+    }
+}

@@ -1,0 +1,192 @@
+//! One table of an audit: the entries of its rows, and of the records for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::Array;
+use frazil_api::{Claim, Error, Meter, Origins, Partition, Result};
+use frazil_iceberg_table::data::values;
+use frazil_iceberg_table::{Inventory, RowKey, Scan, Table, deletes, read};
+
+use super::Floors;
+use super::coverage::Coverage;
+use super::entry::{Entry, Hashes, Kind, UNKNOWN};
+use super::sorter::Sorter;
+use crate::schema::raw;
+use crate::target::Target;
+use crate::upsert::{self, NO_VERSION, TableKey};
+use crate::write::Outcome;
+
+/// The deletes of so many files are in memory at a time.
+const FILES_AT_ONCE: usize = 64;
+
+pub(super) struct Subject {
+    number: u32,
+    pub target: Arc<Target>,
+    pub table: Table,
+    pub coverage: Coverage,
+    pub key: Option<Arc<TableKey>>,
+    /// Its data files, once they have been read.
+    pub files: Option<Vec<Arc<str>>>,
+    pub truncates: Vec<Entry>,
+    /// The records for it from partitions of which it has no offset.
+    pub unplaced: u64,
+}
+
+impl Subject {
+    pub(super) fn new(
+        number: usize,
+        target: Arc<Target>,
+        table: Table,
+        claim: &Claim,
+        floors: &Floors,
+    ) -> Result<Self> {
+        let (coverage, key) = (Coverage::of(&target, &table, claim, floors)?, target.key()?);
+        Ok(Self {
+            number: number as u32,
+            target,
+            table,
+            coverage,
+            key,
+            files: None,
+            truncates: Vec::new(),
+            unplaced: 0,
+        })
+    }
+
+    /// Adds the entries of the table's rows, unless it has.
+    pub(super) fn scan(&mut self, sorter: &mut Sorter, meter: &Meter) -> Result<()> {
+        if self.files.is_some() {
+            return Ok(());
+        }
+        let (context, inventory) = (&self.target.shared.context, Inventory::default());
+        let (memory, branch) = (context.memory(), &self.target.place.branch);
+        let inventory = context
+            .block_on(inventory.at_head(&self.table, branch, memory.limit() / 8))
+            .map_err(Error::fatal)?;
+        if inventory.is_partial() {
+            return Err(Error::fatal(
+                "it has more files than --memory has room for; compact it first",
+            ));
+        }
+        let (scans, _charge) = (inventory.scans(), memory.charge(inventory.memory_size()));
+        meter.begin("reading rows", scans.iter().map(|scan| scan.file.rows).sum());
+        let mut numbers = 0..;
+        for some in scans.iter().collect::<Vec<_>>().chunks(FILES_AT_ONCE) {
+            let deleted =
+                deletes::deleted(&self.table, some, memory.limit() / 16).map_err(Error::fatal)?;
+            for ((scan, deleted), number) in some.iter().zip(&deleted).zip(&mut numbers) {
+                self.scan_file((number, scan), deleted, sorter, meter)?;
+            }
+        }
+        self.files = Some(scans.iter().map(|scan| scan.file.location.clone()).collect());
+        Ok(())
+    }
+
+    fn scan_file(
+        &self,
+        (source, scan): (u32, &Scan),
+        deleted: &deletes::Positions,
+        sorter: &mut Sorter,
+        meter: &Meter,
+    ) -> Result<()> {
+        let (schema, mut positions) = (self.table.metadata.current_schema(), 0..);
+        let batches = read::rows(&self.table, &scan.file, schema.as_struct().fields(), None);
+        for rows in batches.map_err(Error::fatal)? {
+            let rows = rows.map_err(Error::fatal)?;
+            let (hashes, mut keys, mut versions) = (Hashes::of(&rows)?, None, None);
+            if let Some(key) = &self.key {
+                let column = |ids: &[i32]| values(schema, ids, &rows).map_err(Error::fatal);
+                keys =
+                    Some(RowKey::of_rows(key.table, &column(&key.ids())?).map_err(Error::fatal)?);
+                let ids = Vec::from_iter(key.version.as_ref().map(|version| version.id));
+                versions = column(&ids)?.first().map(raw).transpose()?;
+            }
+            for (row, position) in
+                (0..rows.num_rows()).zip(&mut positions).filter(|(_, at)| !deleted.contains(*at))
+            {
+                let version =
+                    versions.as_ref().filter(|all| all.is_valid(row)).map(|all| all.value(row));
+                let entry = Entry {
+                    table: self.number,
+                    key: keys.as_ref().map_or_else(|| hashes.of_row(row), |keys| keys[row]),
+                    source,
+                    at: position.into(),
+                    kind: Kind::Stored,
+                    version: version.unwrap_or(NO_VERSION),
+                    cells: hashes.cells(row),
+                    ..Entry::default()
+                };
+                sorter.push(|to| entry.write(self.key.is_some(), to))?;
+            }
+            meter.advance(rows.num_rows() as u64)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the entries of the records that the table answers for.
+    pub(super) fn take(
+        &mut self,
+        outcome: &Outcome,
+        fetch: &Fetch,
+        sorter: &mut Sorter,
+    ) -> Result<()> {
+        let (hashes, gaps) = (Hashes::of(&outcome.rows)?, outcome.table.gaps.all());
+        let columns = self.table.metadata.current_schema().as_struct().fields();
+        for (number, index) in outcome.indexes.iter().enumerate() {
+            let partition = fetch.origins.partition(*index as usize);
+            let at = fetch.origins.offsets()[*index as usize];
+            let stretch =
+                self.coverage.stretches.get(&partition).filter(|own| own.offsets.contains(&at));
+            let Some((stretch, &source)) = stretch.zip(fetch.partitions.get(&partition)) else {
+                continue;
+            };
+            if !stretch.has_start {
+                self.unplaced += 1;
+                continue;
+            }
+            let (is_lettered, is_jumped) =
+                (fetch.lettered.binary_search(index).is_ok(), stretch.is_jumped(at));
+            let mut entry = Entry {
+                table: self.number,
+                source,
+                at,
+                is_lettered,
+                is_jumped,
+                ..Entry::default()
+            };
+            let Some(change) = outcome.changes.get(number) else {
+                (entry.key, entry.cells) = (hashes.of_row(number), hashes.cells(number));
+                sorter.push(|to| entry.write(false, to))?;
+                continue;
+            };
+            (entry.key, entry.version) = (change.key, change.version);
+            match change.kind {
+                upsert::Kind::Row => entry.cells = hashes.cells(change.place.row as usize),
+                upsert::Kind::Partial(set) => {
+                    let cells = hashes.cells(change.place.row as usize).into_iter().zip(columns);
+                    let is_left_out = |id| gaps[set as usize].contains(id);
+                    entry.cells = cells
+                        .map(|(cell, column)| if is_left_out(&column.id) { UNKNOWN } else { cell })
+                        .collect();
+                }
+                upsert::Kind::Delete => entry.kind = Kind::Delete,
+                upsert::Kind::Truncate => {
+                    self.truncates.push(entry);
+                    continue;
+                }
+            }
+            sorter.push(|to| entry.write(true, to))?;
+        }
+        Ok(())
+    }
+}
+
+/// The records that outcomes were made of.
+pub(super) struct Fetch<'a> {
+    pub origins: &'a Origins,
+    /// The indexes of those that have a dead letter.
+    pub lettered: &'a [u32],
+    /// The number of each of the connector's partitions.
+    pub partitions: &'a BTreeMap<Partition, u32>,
+}
