@@ -8,6 +8,7 @@ from uuid import UUID
 
 import pytest
 from pyiceberg.types import ListType, MapType, StructType
+from verification import verify
 
 from avro_model import JsonText
 from scenario import on_both_catalogs
@@ -218,6 +219,7 @@ def test_every_type_reads_back_the_same_in_python_and_java(scenario, zone):
     stored = {name: column.stored or column.sent for name, column in COLUMNS.items()}
     assert by_column(read_rows(table)) == stored
     assert by_column(read_rows_in_java(scenario.catalog, scenario.table_name)) == stored
+    verify(scenario, scenario.workers[0].connector(scenario.name), "equal")
 
 
 def test_a_null_map_stays_apart_from_an_empty_one(scenario):
