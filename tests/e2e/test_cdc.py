@@ -20,7 +20,7 @@ from changes import (
     tombstone,
     tuples,
 )
-from schemas import optional, record
+from schemas import described, optional, record
 from stack.tables import history, read_rows
 
 ON_TRUNCATE = "iceberg.tables.on-truncate"
@@ -267,3 +267,16 @@ def test_a_truncate_with_a_version_spares_newer_rows_and_bars_older_changes(scen
     feed.apply(*creates(6, lsn=19), *creates(1, lsn=21), partition=1)
 
     assert feed.rows("id", "_version") == [(1, 21), (3, 30), (5, 25)]
+
+
+@by_format_and_by_transform
+def test_a_null_in_a_row_image_is_not_replaced_by_the_fields_default(scenario, config):
+    grade = [{"type": "string", "connect.default": "basic"}, "null"]
+    row = described(record("Item", id="long", grade=grade), "grade", default="basic")
+    grades = [(1, None), (2, "basic"), (3, ""), (4, "gold")]
+    feed = Feed(scenario, config)
+    feed.apply(*(debezium("c", {"id": n, "grade": grade}, row=row) for n, grade in grades))
+
+    feed.apply(debezium("u", {"id": 4, "grade": None}, row=row))
+
+    assert feed.rows("id", "grade") == [(1, None), (2, "basic"), (3, ""), (4, None)]

@@ -333,3 +333,18 @@ def test_each_config_that_cannot_work_names_its_key(scenario):
 
     # Nothing reads the keys of an append-only connector.
     worker.create(scenario.name, scenario.config({"key.converter": "json"}))
+
+
+def test_a_key_in_another_case_finds_its_rows_when_case_is_ignored(scenario):
+    def change(number, qty):
+        return None, (record("Item", Id="long", QTY="long"), {"Id": number, "QTY": qty})
+
+    before = create_items(scenario, identifier=None)
+    ignore_case = {"iceberg.tables.schema-case-insensitive": "true"}
+    feed = Feed(scenario, UPSERT | ignore_case | {ID_COLUMNS: "Id"})
+    feed.apply(change(1, 0), change(2, 0), change(3, 0))
+
+    feed.apply(change(1, 1), ((record("Key", Id="long"), {"Id": 2}), None))
+
+    assert feed.rows() == [(1, 1), (3, 0)]
+    assert scenario.table().schema().column_names == before.schema().column_names

@@ -1,4 +1,4 @@
-"""Commits come early when much has been read, and late while the catalog is contended."""
+"""Commits keep to their interval, but come early after much reading and late under contention."""
 
 import itertools
 import time
@@ -6,7 +6,9 @@ import time
 from upkeep import Tended
 
 from changes import put
+from schemas import encode, record
 from stack.catalogs import COMMIT_SNAPSHOT
+from stack.producer import framed
 from stack.tables import history
 
 INTERVAL_MS = 200
@@ -74,3 +76,31 @@ def test_the_interval_stretches_under_contention_and_recovers(scenario):
     assert max(intervals) <= 8.8
     feed.commit()
     feed.check()
+
+
+def test_a_backlog_is_committed_while_it_is_read(scenario):
+    scenario.create_topic()
+    (schema_id,) = scenario.register(record("Event", id="long"))
+    # A fetch takes 4,096 records at most, and each is made to outlast the interval.
+    payloads = (framed(schema_id, encode("long", n)) for n in scenario.expect(8 * 4096))
+    scenario.producer.send_raw(scenario.topic, payloads)
+
+    scenario.start(TIMED, env={"FAILPOINTS": "writer.write=8*sleep(500)->off"})
+
+    added = [int(s.summary["added-records"] or 0) for s in history(scenario.await_each_once())]
+    assert sum(count > 0 for count in added) >= 3, added
+
+
+def test_a_lone_record_is_committed_within_two_intervals_while_other_partitions_are_quiet(scenario):
+    interval_ms = 4000
+    scenario.create_topic(6)
+    config = {"iceberg.control.commit.interval-ms": str(interval_ms), "tasks.max": "3"}
+    connector = scenario.start(config)
+    scenario.await_end(connector)
+
+    scenario.produce(1)
+    sent_ms = time.time() * 1000
+
+    snapshots = history(scenario.await_each_once())
+    (with_row,) = [s for s in snapshots if int(s.summary["added-records"] or 0)]
+    assert with_row.timestamp_ms - sent_ms < 2 * interval_ms

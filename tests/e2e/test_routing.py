@@ -301,3 +301,26 @@ def test_batches_for_known_tables_make_no_call_to_the_catalog(scenario):
     scenario.produce_orders(*kinds)
     commit_everything()
     scenario.await_orders(*kinds)
+
+
+def test_records_without_a_table_are_dropped_only_on_request_and_then_counted(scenario):
+    sale, refund = f"{scenario.namespace}.sale", f"{scenario.namespace}.refund"
+    columns = Schema(NestedField(1, "id", LongType()), NestedField(2, "kind", StringType()))
+    scenario.catalog.create_table(sale, columns)
+    scenario.create_topic()
+    scenario.produce_orders(sale, refund, None, sale)
+    config = DYNAMIC | {"iceberg.tables.auto-create-enabled": "false"}
+    connector = scenario.start(config)
+
+    trace = connector.await_failure()
+
+    for part in (f"topic {scenario.topic}", "partition 0", "offset 1", refund):
+        assert part in trace
+    assert scenario.ids(sale) == [0]
+
+    connector.reconfigure(scenario.config(config | {"errors.tolerance": "all"}))
+    connector.await_state("RUNNING")
+
+    scenario.await_each_once(sale, ids=[0, 3])
+    connector.await_skipped(rejected=2)
+    assert table_names(scenario) == {"sale"}

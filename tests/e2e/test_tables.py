@@ -8,7 +8,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.types import IntegerType, LongType, NestedField, StringType
 
-from scenario import NO_TIMED_COMMITS, on_both_catalogs
+from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
 from schemas import EVENT_COLUMNS, array, event, logical, optional, record, tagged_event
 from stack.tables import history, live_files, read_rows, read_rows_in_java, stored_offsets
 
@@ -241,3 +241,19 @@ def test_offsets_are_stored_in_the_summary_and_in_a_property(scenario):
         assert stored["topics"][scenario.topic]["id"]
         assert stored["topics"][scenario.topic]["next"] == {"0": 10, "1": 10}
     assert {snapshot.summary.operation for snapshot in history(table)} == {Operation.APPEND}
+
+
+# PyIceberg cannot write v3 metadata itself, and only v3 has defaults.
+@on_catalogs("rest")
+def test_a_columns_write_default_fills_a_missing_field_but_not_a_null(scenario):
+    v3 = {"format-version": "3"}
+    table = scenario.catalog.create_table(scenario.table_name, EVENT_COLUMNS, properties=v3)
+    table.update_schema().set_default_value("note", "basic").commit()
+    noted = record("Event", id="long", note=optional("string"))
+    scenario.create_topic()
+    scenario.producer.send(scenario.topic, noted, [{"id": 0, "note": None}, {"id": 1, "note": ""}])
+    scenario.producer.send(scenario.topic, record("Event", id="long"), [{"id": 2}])
+
+    scenario.start()
+
+    assert [row["note"] for row in scenario.await_rows(3)] == [None, "", "basic"]
