@@ -7,7 +7,7 @@ import subprocess
 import pyarrow as pa
 import pytest
 import requests
-from offsets import alter, await_floor_at_end, ingest, read_on
+from offsets import alter, await_floor_at_end, ingest, read_on, stop, two_tables
 from repartition import Hop
 from verification import LETTERS, faults, of_table, report, said, verify
 
@@ -171,7 +171,9 @@ def test_records_that_were_dropped_are_not_passed(scenario):
     scenario.producer.send_raw(scenario.topic, [b"bad"])
     read_on(scenario)
 
-    assert "keeps: 1" in said(verify(scenario, connector, "unknown")[LETTERS], "unchecked")
+    assert "passed: 1; no dead-letter" in said(
+        verify(scenario, connector, "unknown")[LETTERS], "unchecked"
+    )
 
 
 @pytest.mark.parametrize("table", [True, False], ids=["table", "topic"])
@@ -233,6 +235,50 @@ def test_a_table_behind_a_repartition_topic_is_judged_once_that_is_drained(scena
     connector.pause()
     scenario.produce(1)
     assert "under way" in said(of_table(scenario, connector, "unknown"), "unchecked")
+
+
+def test_records_that_wait_in_the_repartition_topic_are_not_missing(scenario):
+    hop = Hop(scenario)
+    scenario.create_topic()
+    scenario.produce(5)
+    connector = scenario.start(hop.config(NO_TIMED_COMMITS))
+    hop.await_drained(connector)
+    scenario.table().delete("id = 3")
+    stop(connector)
+
+    scenario.producer.send_raw(hop.topic, [b"unread"])
+
+    assert "under way" in said(of_table(scenario, connector, "unknown"), "unchecked")
+
+
+def test_a_letter_for_one_table_does_not_pass_a_row_that_another_has_lost(scenario):
+    (strict, lenient), config = two_tables(scenario)
+    keyed = {
+        f"iceberg.table.{strict}.upsert-mode-enabled": "true",
+        f"iceberg.table.{strict}.id-columns": "kind",
+    }
+    scenario.create_topic()
+    _, keyless = scenario.produce_orders("a", None)
+    connector = scenario.start({**config, **keyed, **scenario.tolerant()})
+    await_floor_at_end(scenario)
+    assert verify(scenario, connector, "equal")[LETTERS]["counts"]["rejected"] == 1
+
+    scenario.catalog.load(lenient).delete(f"id = {keyless}")
+
+    assert faults(verify(scenario, connector, "unknown")[lenient]) == {"undecided": 1}
+
+
+def test_a_table_that_was_added_later_is_not_owed_the_earlier_records(scenario):
+    connector = filled(scenario)
+    (_, added), config = two_tables(scenario)
+    connector.reconfigure(scenario.config(config))
+    findings = verify(scenario, connector, "unknown")
+    assert findings[scenario.table_name]["verdict"] == "equal"
+    assert f"{added}: does not exist" in said(findings["other tables"], "examples")
+
+    read_on(scenario)
+
+    assert verify(scenario, connector, "equal")[added]["counts"]["rows"] == 2
 
 
 def test_hashes_beyond_the_memory_go_to_the_disk_within_its_cap(scenario):

@@ -118,3 +118,20 @@ def test_keys_whose_changes_retention_has_deleted_are_left_open(scenario):
     scenario.kafka.delete_records(scenario.topic, 0, 2)
 
     assert faults(finding(feed, "unknown")) == {"unexplained": 1}
+
+
+def test_an_update_that_has_no_row_to_complete_it_needs_a_letter(scenario):
+    feed = Feed(scenario, DEBEZIUM | dict(scenario.tolerant()))
+    feed.apply(debezium("c", item(1, 1)), debezium("u", item(2, 2, PLACEHOLDER)))
+    finding(feed, "equal")
+
+    scenario.catalog.load(scenario.dead_letter_table).delete("offset = 1")
+    assert faults(finding(feed, "unknown")) == {"undecided": 1}
+
+
+def test_another_writers_row_with_a_higher_version_may_have_won(scenario):
+    feed = Feed(scenario, versioned())
+    feed.apply(put(1, 7))
+    forge(feed, item(1, 10), without="id = 1")
+
+    assert faults(finding(feed, "unknown")) == {"undecided": 1}

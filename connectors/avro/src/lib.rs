@@ -7,6 +7,8 @@ mod access;
 mod converter;
 mod decode;
 mod framing;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod registry;
 mod schema;
 

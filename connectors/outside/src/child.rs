@@ -59,7 +59,7 @@ struct Running {
     is_logging: mpsc::Receiver<()>,
 }
 
-enum Fault {
+pub(crate) enum Fault {
     Io(io::Error),
     Nonsense(String),
     Reported { message: String, may_pass: bool },
@@ -229,7 +229,7 @@ impl Running {
     }
 }
 
-fn parse<T: DeserializeOwned>(header: &[u8]) -> Result<T, Fault> {
+pub(crate) fn parse<T: DeserializeOwned>(header: &[u8]) -> Result<T, Fault> {
     let nonsense = |error| Fault::Nonsense(format!("its header is not the JSON expected: {error}"));
     let header = Value::Object(serde_json::from_slice(header).map_err(nonsense)?);
     match Option::<String>::deserialize(&header["error"]).map_err(nonsense)? {

@@ -6,6 +6,8 @@
 //! This crate knows nothing of Kafka, Avro or Iceberg.
 
 mod child;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod manifest;
 mod records;
 mod sink;

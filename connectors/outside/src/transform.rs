@@ -39,7 +39,7 @@ struct Outside {
 }
 
 #[derive(Deserialize)]
-struct Reply {
+pub(crate) struct Reply {
     topic: Option<String>,
     #[serde(default)]
     rejected: Vec<Rejection>,
@@ -68,7 +68,7 @@ impl Transform for Outside {
     }
 }
 
-fn result(batch: &Batch, reply: &Reply, body: Vec<u8>) -> Result<Option<Batch>, String> {
+pub(crate) fn result(batch: &Batch, reply: &Reply, body: Vec<u8>) -> Result<Option<Batch>, String> {
     let unrejected = records::unrejected(batch, &reply.rejected)?;
     let Some(returned) = records::decode(body)? else { return Ok(None) };
     let is_returned = rows(&returned, batch.len())?;

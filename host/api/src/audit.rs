@@ -15,7 +15,8 @@ pub trait Audit: Send {
     fn scan(&mut self, meter: &Meter) -> Result<()>;
 
     /// Names the record of each dead letter that the sink [keeps](crate::Sink::keeps_dead_letters).
-    fn letters(&mut self, visit: &mut dyn FnMut(Partition, i64)) -> Result<()>;
+    /// Gives the reason, if there is one, for which it may rightly lack a letter or have one twice.
+    fn letters(&mut self, visit: &mut dyn FnMut(Partition, i64)) -> Result<Option<&'static str>>;
 
     /// The offsets that the targets answer for.
     fn ranges(&self) -> BTreeMap<Partition, Range<i64>>;
@@ -32,10 +33,12 @@ pub trait Audit: Send {
     /// Whether some target must have judged this record, so that it cannot have been passed over.
     fn has_judged(&self, partition: &Partition, offset: i64) -> bool;
 
-    /// Compares the two, and gives a finding for each target.
+    /// Compares the two, and gives a finding for each target. Unless the host `has_all_letters`, a
+    /// record may have had a dead letter although it was not `lettered`.
     fn finish(
         self: Box<Self>,
         read: &BTreeMap<Partition, Reading>,
+        has_all_letters: bool,
         meter: &Meter,
     ) -> Result<Vec<Finding>>;
 }

@@ -28,7 +28,7 @@ impl Files {
         Ok(files)
     }
 
-    fn add(&mut self, path: &Path, text: &str, is_first: bool) -> Result<(), String> {
+    pub(crate) fn add(&mut self, path: &Path, text: &str, is_first: bool) -> Result<(), String> {
         let is_json =
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         let connector = if is_json || text.trim_start().starts_with('{') {

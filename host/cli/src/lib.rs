@@ -16,6 +16,8 @@ mod demo;
 #[cfg(feature = "failpoints")]
 mod failpoints;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod logging;
 mod providers;
 #[cfg(test)]
@@ -47,7 +49,7 @@ pub fn plugins() -> Plugins {
         .with_converter(frazil_json::JsonPlugin)
         .with_converter(frazil_plain::PlainPlugin::String)
         .with_converter(frazil_plain::PlainPlugin::Bytes)
-        .with_sink(frazil_iceberg::IcebergPlugin)
+        .with_sink(frazil_iceberg::IcebergPlugin::default())
         .with_sink(frazil_file::FilePlugin);
     plugins.transforms.extend(frazil_transforms::all());
     plugins.predicates.extend(frazil_transforms::predicates());

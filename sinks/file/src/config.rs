@@ -93,6 +93,7 @@ fn storage(settings: &Settings, context: &Context) -> Result<Storage, Refused> {
         upload_bytes: MAX_UPLOAD_BYTES.min(memory.limit() / 8),
         charge: Some(Arc::new(move |bytes| Box::new(memory.charge(bytes)))),
         writable_folders: context.local_rules().writable_folders.clone(),
+        store: None,
     };
     Storage::new(&properties, surroundings)
         .map_err(|Misconfigured { name, why }| settings.refuse(&name, why))

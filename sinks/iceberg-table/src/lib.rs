@@ -19,6 +19,8 @@ mod table;
 pub mod upkeep;
 
 pub use catalog::{Catalog, NewTable, catalog};
+#[cfg(any(test, fuzzing))]
+pub use data::buffer::fuzzing::spill_run;
 pub use draft::{Draft, Stamp};
 pub use frazil_storage::{
     Charger, Error, ErrorKind, Listed, Misconfigured, Properties, Result, Storage, Surroundings,

@@ -46,6 +46,8 @@ use frazil_iceberg_table::Catalog;
 use frazil_iceberg_table::data::Spilling;
 use futures::{FutureExt, StreamExt, stream};
 
+#[cfg(any(test, fuzzing))]
+pub use crate::checkpoint::fuzzing::stored_offsets;
 use crate::config::SinkConfig;
 use crate::pacing::Pacing;
 use crate::processing::Lookout;
@@ -56,7 +58,19 @@ use crate::upkeep::Upkeep;
 const TABLES_AT_ONCE: usize = 16;
 
 /// The plugin behind `connector.class=iceberg`.
-pub struct IcebergPlugin;
+#[derive(Clone, Default)]
+pub struct IcebergPlugin {
+    /// Upkeep takes one table at a time in the whole worker, so that its shares of CPU and memory hold.
+    upkeep_turn: Arc<tokio::sync::Mutex<()>>,
+    catalog: Option<Arc<dyn Catalog>>,
+}
+
+impl IcebergPlugin {
+    /// One whose connectors use this catalog, whatever their configs say.
+    pub fn with_catalog(catalog: Arc<dyn Catalog>) -> Self {
+        Self { catalog: Some(catalog), ..Self::default() }
+    }
+}
 
 impl Plugin for IcebergPlugin {
     fn names(&self) -> &'static [&'static str] {
@@ -75,9 +89,11 @@ impl Plugin for IcebergPlugin {
 impl SinkPlugin for IcebergPlugin {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
         let config = SinkConfig::read(settings);
-        let catalog = config::catalog(settings, context);
+        let catalog = self.catalog.clone().map_or_else(|| config::catalog(settings, context), Ok);
         let spilling = config::spilling(settings, context.disk());
-        Ok(Box::new(IcebergSink::new(config?, catalog?, spilling?, context)))
+        let (spilling, upkeep) = (spilling?, Upkeep::new(self.upkeep_turn.clone()));
+        let plain = Shared::new(config?.into(), catalog?, context);
+        Ok(Box::new(IcebergSink(Arc::new(Shared { spilling, upkeep, ..plain }))))
     }
 }
 
@@ -113,17 +129,6 @@ impl Shared {
 }
 
 struct IcebergSink(Arc<Shared>);
-
-impl IcebergSink {
-    fn new(
-        config: SinkConfig,
-        catalog: Arc<dyn Catalog>,
-        spilling: Option<Spilling>,
-        context: &Context,
-    ) -> Self {
-        Self(Arc::new(Shared { spilling, ..Shared::new(config.into(), catalog, context) }))
-    }
-}
 
 impl Drop for IcebergSink {
     fn drop(&mut self) {

@@ -18,7 +18,7 @@ use crate::config::TableConfig;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
 use crate::upsert::{KAFKA_KEY, TableKey, kafka_key_property};
-use crate::{Shared, definition, processing, sort_order, spec};
+use crate::{Shared, audit, definition, processing, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
 pub(crate) const MAX_ATTEMPTS: u32 = 10;
@@ -312,7 +312,7 @@ impl Target {
     /// Gives none if someone else was first.
     async fn create(&self, writer: &BatchSchema) -> Result<Option<Table>> {
         if self.shared.is_audit {
-            return Err(Error::record("does not exist"));
+            return Err(Error::record(audit::ABSENT));
         }
         if !self.auto_create {
             let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";

@@ -57,6 +57,8 @@ pub struct Surroundings {
     pub charge: Option<Charger>,
     /// The only local folders that may be written, if that is limited.
     pub writable_folders: Option<Vec<PathBuf>>,
+    /// A store that stands for all buckets, as in a simulation.
+    pub store: Option<Arc<dyn Store>>,
 }
 
 pub(crate) struct Site {
@@ -110,7 +112,7 @@ impl Site {
         properties: &Properties,
     ) -> Result<Arc<dyn Store>, String> {
         let (key, mut stores) = ((bucket.clone(), properties.clone()), self.stores.lock());
-        if let Some(store) = stores.get(&key) {
+        if let Some(store) = self.surroundings.store.as_ref().or(stores.get(&key)) {
             return Ok(store.clone());
         }
         let store = stores::build(bucket, properties, self.http(properties)?)?;

@@ -27,7 +27,7 @@ pub use self::handles::{NewFile, Readable, Receipt};
 use self::local::LocalFile;
 pub use self::properties::{Checked, Misconfigured, Properties};
 use self::remote::Object;
-pub use self::stores::{aws_credentials, aws_region};
+pub use self::stores::{Store, aws_credentials, aws_region};
 use self::upload::Upload;
 use self::windows::Windows;
 

@@ -31,7 +31,8 @@ const RETRY: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(180),
 };
 
-pub(crate) trait Store: ObjectStore + MultipartStore {}
+/// An object store's client.
+pub trait Store: ObjectStore + MultipartStore {}
 
 impl<S: ObjectStore + MultipartStore> Store for S {}
 

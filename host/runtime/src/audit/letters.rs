@@ -11,13 +11,24 @@ use super::replay::Replay;
 use crate::pipeline::Pipeline;
 
 /// What one letter takes here.
-const LETTER_BYTES: usize = size_of::<u64>() + size_of::<u32>();
+const LETTER_BYTES: usize = size_of::<u64>() + size_of::<[u32; 2]>();
 const MAX_EXAMPLES: usize = 10;
 
 pub(super) struct Letters {
     places: Vec<Place>,
     rejected: u64,
+    /// Rejected records without a letter that no table need have judged.
+    pub passed_over: u64,
     examples: Vec<String>,
+}
+
+/// Each letter serves one record in each of these ways.
+#[derive(Clone, Copy)]
+enum Use {
+    /// It shows that a record has once been rejected.
+    Alibi,
+    /// It is the letter of a record that is rejected now.
+    Receipt,
 }
 
 /// The letters in the topic or in the table.
@@ -26,9 +37,10 @@ struct Place {
     is_topic: bool,
     /// A hash of each, in order.
     hashes: Vec<u64>,
-    /// At the first of equal hashes, how many of them have been matched with a record.
-    matched: Vec<u32>,
+    /// At the first of equal hashes, how many of them have been put to each use.
+    used: Vec<[u32; 2]>,
     room: usize,
+    has_overflowed: bool,
     /// Why it may lack letters that were sent.
     excuse: Option<&'static str>,
     missing: u64,
@@ -44,25 +56,36 @@ impl Letters {
         let mut places = Vec::new();
         if pipeline.sink.keeps_dead_letters() {
             let mut place = Place::new(false, replay.memory);
-            audit.letters(&mut |partition, offset| place.add(of_position(&partition, offset)))?;
+            place.excuse = audit
+                .letters(&mut |partition, offset| place.add(of_position(&partition, offset)))?;
             places.push(place.sorted(replay.memory));
         }
         if let Some(topic) = pipeline.source.dead_letter_topic() {
             places.push(read_topic(topic, replay)?.sorted(replay.memory));
         }
-        Ok(Self { places, rejected: 0, examples: Vec::new() })
+        Ok(Self { places, rejected: 0, passed_over: 0, examples: Vec::new() })
     }
 
-    pub(super) fn has(&self, records: &Records<'_>, index: usize) -> bool {
-        let mut filled = self.places.iter().filter(|place| !place.hashes.is_empty());
-        filled.any(|place| place.hashes.binary_search(&place.hash(records, index)).is_ok())
+    /// Whether every letter that was ever written has been read.
+    pub(super) fn is_complete(&self) -> bool {
+        self.places.is_empty() || self.places.iter().any(|place| place.excuse().is_none())
+    }
+
+    /// Whether a record has a letter that no other has claimed.
+    pub(super) fn claim(&mut self, records: &Records<'_>, index: usize) -> bool {
+        let filled = self.places.iter_mut().filter(|place| !place.hashes.is_empty());
+        filled.map(|place| usize::from(place.take(records, index, Use::Alibi))).sum::<usize>() > 0
     }
 
     /// Notes a record that must have a letter in each place.
     pub(super) fn expect(&mut self, records: &Records<'_>, letter: &DeadLetter<'_>) {
         self.rejected += 1;
-        let lacking = self.places.iter_mut().map(|place| !place.take(records, letter.index));
-        let is_lost = lacking.filter(|&lacks| lacks).count() > 0 || self.places.is_empty();
+        let mut is_lost = self.places.is_empty();
+        for place in &mut self.places {
+            if !place.take(records, letter.index, Use::Receipt) {
+                (place.missing, is_lost) = (place.missing + 1, true);
+            }
+        }
         if is_lost && self.examples.len() < MAX_EXAMPLES {
             let (partition, offset) = (letter.origins.partition(letter.index), letter.offset());
             self.examples
@@ -72,40 +95,44 @@ impl Letters {
 
     /// Gives none if there is nothing to say.
     pub(super) fn finding(self, is_tolerant: bool) -> Option<Finding> {
-        let Self { places, rejected, examples } = self;
+        let Self { places, rejected, passed_over, examples } = self;
         let mut finding = Finding::new("dead letters");
-        match (places.is_empty(), rejected, is_tolerant) {
-            (false, ..) => {}
-            (true, 0, _) => return None,
-            (true, _, true) => finding.unchecked.push(format!(
-                "rejected records that no dead-letter topic or table keeps: {rejected}"
-            )),
-            (true, _, false) => finding
-                .differences
-                .push(format!("records that were passed, although they are rejected: {rejected}")),
-        }
-        for place in places.iter().filter(|place| place.missing > 0) {
+        let mut say = |count: u64, what: &str, excuse: Option<&str>| match excuse {
+            _ if count == 0 => {}
+            Some(excuse) => finding.unchecked.push(format!("{what}: {count}; {excuse}")),
+            None => finding.differences.push(format!("{what}: {count}")),
+        };
+        let unkept = if places.is_empty() { rejected } else { 0 };
+        say(
+            unkept,
+            "rejected records that were passed",
+            is_tolerant.then_some("no dead-letter topic or table keeps them"),
+        );
+        say(
+            passed_over,
+            "rejected records without a letter",
+            Some("the offsets may have been moved over them"),
+        );
+        for place in &places {
             let name = if place.is_topic { "topic" } else { "table" };
-            let text =
-                format!("rejected records that the dead-letter {name} lacks: {}", place.missing);
-            match place.excuse {
-                Some(excuse) => finding.unchecked.push(format!("{text}; {excuse}")),
-                None => finding.differences.push(text),
-            }
+            say(
+                place.missing,
+                &format!("rejected records that the dead-letter {name} lacks"),
+                place.excuse(),
+            );
+            say(
+                place.doubled(),
+                "letters that the dead-letter table has more than once",
+                place.excuse,
+            );
+            let read = if place.has_overflowed { place.hashes.len() as u64 } else { 0 };
+            say(read, &format!("letters of the {name} beyond the first"), Some("raise --memory"));
         }
-        let tables = places.iter().filter(|place| !place.is_topic);
-        let doubled =
-            tables.flat_map(|place| place.hashes.windows(2)).filter(|two| two[0] == two[1]).count()
-                as u64;
-        if doubled > 0 {
-            finding
-                .differences
-                .push(format!("letters that the dead-letter table has more than once: {doubled}"));
-        }
-        let missing = places.iter().map(|place| place.missing).max().unwrap_or(rejected);
+        let missing = places.iter().map(|place| place.missing).max().unwrap_or(unkept);
+        let doubled = places.iter().map(Place::doubled).sum();
         finding.counts = vec![("rejected", rejected), ("missing", missing), ("doubled", doubled)];
         finding.examples = examples;
-        Some(finding)
+        (!places.is_empty() || rejected + passed_over > 0).then_some(finding)
     }
 }
 
@@ -115,7 +142,8 @@ impl Place {
         Self {
             is_topic,
             hashes: Vec::new(),
-            matched: Vec::new(),
+            used: Vec::new(),
+            has_overflowed: false,
             room,
             excuse: None,
             missing: 0,
@@ -126,15 +154,24 @@ impl Place {
     fn add(&mut self, hash: u64) {
         match self.hashes.len() < self.room {
             true => self.hashes.push(hash),
-            false => self.excuse = Some("it has more letters than --memory has room for"),
+            false => self.has_overflowed = true,
         }
+    }
+
+    fn excuse(&self) -> Option<&'static str> {
+        self.excuse.or(self.has_overflowed.then_some("not all its letters have been read"))
+    }
+
+    /// The topic is written at least once, so it has none.
+    fn doubled(&self) -> u64 {
+        self.hashes.windows(2).filter(|two| two[0] == two[1] && !self.is_topic).count() as u64
     }
 
     fn sorted(mut self, memory: &MemoryBudget) -> Self {
         self.hashes.sort_unstable();
         self.hashes.shrink_to_fit();
         let charge = memory.charge(self.hashes.len() * LETTER_BYTES);
-        Self { matched: vec![0; self.hashes.len()], _charge: Some(charge), ..self }
+        Self { used: vec![[0; 2]; self.hashes.len()], _charge: Some(charge), ..self }
     }
 
     fn hash(&self, records: &Records<'_>, index: usize) -> u64 {
@@ -145,17 +182,15 @@ impl Place {
         }
     }
 
-    /// Matches a record with a letter that no other has been matched with, if there is one.
-    fn take(&mut self, records: &Records<'_>, index: usize) -> bool {
+    /// Uses a letter of a record, if it has one that has not been used so.
+    fn take(&mut self, records: &Records<'_>, index: usize, how: Use) -> bool {
         let wanted = self.hash(records, index);
         let first = self.hashes.partition_point(|&own| own < wanted);
-        let next =
-            self.matched.get(first).and_then(|&taken| self.hashes.get(first + taken as usize));
-        let is_found = next == Some(&wanted);
-        match is_found {
-            true => self.matched[first] += 1,
-            false => self.missing += 1,
-        }
+        let Some(used) = self.used.get_mut(first).map(|both| &mut both[how as usize]) else {
+            return false;
+        };
+        let is_found = self.hashes.get(first + *used as usize) == Some(&wanted);
+        *used += u32::from(is_found);
         is_found
     }
 }
@@ -169,10 +204,15 @@ fn read_topic(topic: &str, replay: &Replay) -> Result<Place> {
     } else if retained.values().any(|offsets| offsets.start > 0) {
         place.excuse = Some("retention has deleted some of its letters");
     }
-    replay.run("reading dead letters", retained, &mut |records, range| {
+    let gaps = replay.run("reading dead letters", retained, &mut |records, range| {
         range.clone().for_each(|index| place.add(place.hash(records, index)));
         Ok(range.end)
     })?;
+    if gaps.values().any(|&count| count > 0)
+        && replay.runtime.block_on(replay.log.may_compact(topic))?
+    {
+        place.excuse = Some("compaction may have removed some of its letters");
+    }
     Ok(place)
 }
 

@@ -96,7 +96,7 @@ fn verify(pipeline: &Pipeline, runtime: &Handle, meter: &Meter) -> Result<Vec<Fi
     })?;
     note_compaction(&mut read, gaps, &replay)?;
 
-    let mut findings = audit.finish(&read, meter)?;
+    let mut findings = audit.finish(&read, letters.is_complete(), meter)?;
     findings.extend(letters.finding(pipeline.policy.is_tolerant));
     Ok(findings)
 }
@@ -132,13 +132,15 @@ impl Rehearsal<'_> {
         let mut rejected = Rejected::new(Policy { is_tolerant: true, ..self.pipeline.policy });
         let prepared = self.stages.prepare(records, range.clone(), &mut rejected)?;
         let lettered =
-            (range.start..prepared.end).filter(|&index| self.letters.has(records, index));
+            (range.start..prepared.end).filter(|&index| self.letters.claim(records, index));
         let lettered: Vec<u32> = lettered.map(|index| index as u32).collect();
         let culprit = (Stage::Sink, self.pipeline.sink_name);
         self.audit.take(&prepared.batches, &lettered, &mut rejected.by(culprit))?;
         for letter in rejected.into_letters(records) {
             if self.audit.has_judged(&letter.origins.partition(letter.index), letter.offset()) {
                 self.letters.expect(records, &letter);
+            } else if lettered.binary_search(&(letter.index as u32)).is_err() {
+                self.letters.passed_over += 1;
             }
         }
         Ok(prepared.end)

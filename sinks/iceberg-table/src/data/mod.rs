@@ -1,6 +1,6 @@
 //! From Arrow batches to Parquet data files: partitioning, sorting, buffering, and column metrics.
 
-mod buffer;
+pub(crate) mod buffer;
 mod dictionary;
 mod file;
 mod layout;

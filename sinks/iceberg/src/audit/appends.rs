@@ -19,7 +19,7 @@ pub(super) struct Appends {
 struct Group {
     records: u64,
     lettered: u64,
-    jumped: u64,
+    in_doubt: u64,
     rows: u64,
     record: Option<Entry>,
     row: Option<Entry>,
@@ -32,22 +32,20 @@ impl Judge for Appends {
             (group.rows, group.row) = (group.rows + 1, Some(entry));
         } else {
             group.lettered += u64::from(entry.is_lettered);
-            group.jumped += u64::from(entry.is_jumped && !entry.is_lettered);
+            group.in_doubt += u64::from(entry.is_in_doubt && !entry.is_lettered);
             (group.records, group.record) = (group.records + 1, Some(entry));
         }
     }
 
     fn end_key(&mut self, tally: &mut Tally) {
-        let Group { records, lettered, jumped, rows, record, row } =
+        let Group { records, lettered, in_doubt, rows, record, row } =
             std::mem::take(&mut self.group);
         let (lacking, surplus) =
             ((records - lettered).saturating_sub(rows), rows.saturating_sub(records));
         match (record, row) {
-            (Some(record), _) if jumped > 0 && lacking <= jumped && lacking + surplus > 0 => {
+            (Some(record), _) if in_doubt > 0 && lacking <= in_doubt && lacking + surplus > 0 => {
                 tally.undecided += lacking + surplus;
-                tally.mention(&record, |_| {
-                    format!("has {rows} rows, and the offsets have been moved over it")
-                });
+                tally.mention(&record, |_| format!("has {rows} rows, which may be right"));
             }
             (Some(record), _) if lacking > 0 => {
                 tally.missing += lacking;

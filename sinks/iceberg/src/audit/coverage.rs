@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use frazil_api::{Claim, Partition, Reading, Result};
+use frazil_api::{Claim, Offsets, Partition, Reading, Result};
 use frazil_iceberg_table::Table;
 use iceberg::spec::Operation;
 
@@ -42,6 +42,8 @@ pub(super) struct Doubts {
     pub has_other_sources: bool,
     /// Whether records may be on their way to it.
     pub is_in_transit: bool,
+    /// Whether some dead letters could not be read.
+    pub lacks_letters: bool,
 }
 
 impl Stretch {
@@ -104,13 +106,21 @@ impl Coverage {
         chrono::Utc::now().timestamp_millis() - self.checkpoint.first_ms()
     }
 
-    pub(super) fn doubts(&self, read: &BTreeMap<Partition, Reading>) -> Doubts {
+    pub(super) fn epoch(&self) -> u64 {
+        self.checkpoint.epoch
+    }
+
+    /// `unpassed` has the ends of the repartition topic's partitions whose floors are not there.
+    pub(super) fn doubts(&self, read: &BTreeMap<Partition, Reading>, unpassed: &Offsets) -> Doubts {
         let (hop, mut doubts) = (self.checkpoint.repartition_topic(), Doubts::default());
+        let is_behind =
+            |(partition, &end): (&Partition, &i64)| self.checkpoint.next(partition) < Some(end);
+        doubts.is_in_transit = hop.is_some() && unpassed.iter().any(is_behind);
         let [mut expired, mut compacted, mut unread] = [0; 3];
         for (partition, Stretch { offsets, has_start, .. }) in &self.stretches {
             let Some(reading) = read.get(partition) else { continue };
             doubts.is_in_transit |= hop.is_some() && offsets.end < reading.retained.end;
-            if *has_start && hop != Some(&partition.topic) {
+            if *has_start {
                 let gone = overlap(offsets, &(0..reading.retained.start));
                 unread += overlap(offsets, offsets) - gone - overlap(offsets, &reading.offsets);
                 (expired, compacted) = (expired + gone, compacted + reading.compacted);

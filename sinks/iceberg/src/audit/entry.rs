@@ -21,8 +21,8 @@ pub(super) struct Entry {
     pub kind: Kind,
     /// Whether the record has a dead letter, so that it may have been rejected in its day.
     pub is_lettered: bool,
-    /// Whether the offsets have jumped over the record, forwards or back.
-    pub is_jumped: bool,
+    /// Whether the offsets have jumped over the record, or its letter may be for another table.
+    pub is_in_doubt: bool,
     pub version: i64,
     /// A hash for each column. In a table without keys, only their last 16 bits are kept.
     pub cells: Vec<u64>,
@@ -45,7 +45,7 @@ impl Entry {
         to.push((self.kind == Kind::Stored).into());
         to.extend(self.source.to_be_bytes());
         to.extend(self.at.to_be_bytes());
-        let flags = [self.kind == Kind::Delete, self.is_lettered, self.is_jumped, is_keyed];
+        let flags = [self.kind == Kind::Delete, self.is_lettered, self.is_in_doubt, is_keyed];
         to.push(flags.into_iter().rev().fold(0, |all, flag| all << 1 | u8::from(flag)));
         to.extend(is_keyed.then_some(self.version.to_le_bytes()).into_iter().flatten());
         self.cells.iter().for_each(|cell| to.extend(&cell.to_le_bytes()[..width(is_keyed)]));
@@ -60,7 +60,7 @@ impl Entry {
         let is_stored = take(bytes)? == [1];
         let (source, at) = (u32::from_be_bytes(take(bytes)?), i64::from_be_bytes(take(bytes)?));
         let [flags] = take(bytes)?;
-        let [is_delete, is_lettered, is_jumped, is_keyed] =
+        let [is_delete, is_lettered, is_in_doubt, is_keyed] =
             [1, 2, 4, 8].map(|bit| flags & bit != 0);
         let version = if is_keyed { i64::from_le_bytes(take(bytes)?) } else { 0 };
         let cells = bytes
@@ -78,7 +78,7 @@ impl Entry {
             at,
             kind,
             is_lettered,
-            is_jumped,
+            is_in_doubt,
             version,
             cells: cells.collect(),
         })

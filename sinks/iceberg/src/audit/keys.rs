@@ -4,12 +4,21 @@
 //! and the key may be as any of them has left it, unless versions rule that out.
 
 use super::Judge;
+use super::coverage::Doubts;
 use super::entry::{Entry, Kind, UNKNOWN};
 use super::tally::Tally;
 use crate::upsert::NO_VERSION;
 
 #[derive(Default)]
 pub(super) struct Keys {
+    key: Key,
+    /// Whether some key has had changes on several partitions.
+    has_shared_keys: bool,
+}
+
+/// The entries of one key.
+#[derive(Default)]
+struct Key {
     all: Play,
     /// The same without the changes that have dead letters.
     unlettered: Play,
@@ -27,6 +36,8 @@ struct Play {
     /// Whether what has become of it depends on things that are not on record.
     is_loose: bool,
     has_unversioned_delete: bool,
+    /// Whether its last row has left out values that no earlier change has given.
+    has_orphan: bool,
 }
 
 /// What one partition's changes have left.
@@ -40,18 +51,28 @@ struct Ending {
 
 impl Judge for Keys {
     fn add(&mut self, entry: Entry, tally: &Tally) {
+        let key = &mut self.key;
         if entry.kind == Kind::Stored {
-            (self.rows, self.row) = (self.rows + 1, Some(entry));
+            (key.rows, key.row) = (key.rows + 1, Some(entry));
             return;
         }
         if !entry.is_lettered {
-            self.unlettered.add(entry.clone(), tally);
+            key.unlettered.add(entry.clone(), tally);
         }
-        self.all.add(entry, tally);
+        key.all.add(entry, tally);
+    }
+
+    /// A change that could not be read may then have been the last of any key.
+    fn end_table(&mut self, tally: &mut Tally) {
+        if self.has_shared_keys && tally.doubts.unread_records > 0 {
+            tally.undecided +=
+                std::mem::take(&mut tally.missing) + std::mem::take(&mut tally.changed);
+        }
     }
 
     fn end_key(&mut self, tally: &mut Tally) {
-        let Self { mut all, mut unlettered, rows, row } = std::mem::take(self);
+        let Key { mut all, mut unlettered, rows, row } = std::mem::take(&mut self.key);
+        self.has_shared_keys |= all.endings.len() > 1;
         [&mut all, &mut unlettered].into_iter().for_each(|play| play.end(tally));
         if let (Some(last), true) = (all.endings.last(), rows > 1) {
             tally.doubled += rows - 1;
@@ -67,11 +88,15 @@ impl Judge for Keys {
                 .iter()
                 .for_each(|row| tally.mention(row, |_| "is of no record".into()));
         };
-        // A change that could not be read may have had a higher version.
+        // Another writer's row, or a change that could not be read, may have had a higher version.
+        let Doubts { unread_records, strangers, has_other_sources, .. } = tally.doubts;
         let may_have_lost = *version != NO_VERSION
-            && tally.doubts.unread_records > 0
-            && row.as_ref().is_none_or(|row| row.version > *version);
-        let is_excused = all.is_loose || may_have_lost || tally.doubts.has_other_sources;
+            && match &row {
+                Some(row) => row.version > *version && (unread_records > 0 || strangers.is_some()),
+                None => unread_records > 0,
+            };
+        let may_be_rejected = unlettered.has_orphan && row.is_none();
+        let is_excused = all.is_loose || may_have_lost || may_be_rejected || has_other_sources;
         *match &row {
             _ if is_excused => &mut tally.undecided,
             None => &mut tally.missing,
@@ -89,7 +114,7 @@ impl Judge for Keys {
 
 impl Play {
     fn add(&mut self, change: Entry, tally: &Tally) {
-        self.is_loose |= change.is_jumped;
+        self.is_loose |= change.is_in_doubt;
         let mut before = self.endings.pop_if(|ending| ending.change.source == change.source);
         before.take_if(|ending| is_truncated(&ending.change, change.at, tally));
         let version = before.as_ref().map_or(NO_VERSION, |ending| ending.version);
@@ -99,10 +124,7 @@ impl Play {
             return self.endings.extend(before);
         }
         let earlier = before.and_then(|ending| ending.cells);
-        // With no row to complete it from, it has been rejected.
-        let is_orphan =
-            change.cells.contains(&UNKNOWN) && (earlier.is_none() || self.may_be_absent);
-        self.may_be_absent = is_orphan || (self.may_be_absent && !self.endings.is_empty());
+        self.has_orphan = change.cells.contains(&UNKNOWN) && (earlier.is_none() || self.has_orphan);
         self.has_unversioned_delete |= change.kind == Kind::Delete && change.version == NO_VERSION;
         let cells = change.cells.iter().enumerate().map(|(column, &cell)| match &earlier {
             Some(earlier) if cell == UNKNOWN => earlier[column],
@@ -132,7 +154,7 @@ impl Play {
                 let is_versioned = ending.version != NO_VERSION;
                 self.may_be_absent |=
                     is_unordered || (is_versioned && truncate.version == ending.version);
-                self.is_loose |= truncate.is_jumped || (is_unordered && is_versioned);
+                self.is_loose |= truncate.is_in_doubt || (is_unordered && is_versioned);
             }
         }
         let highest = self.endings.iter().map(|ending| ending.version).max();

@@ -20,15 +20,17 @@ mod sorter;
 mod subject;
 mod tally;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use frazil_api::{
-    Audit, Batch, Charge, Claim, Error, Finding, Meter, Partition, Reading, Rejects, Result,
+    Audit, Batch, Charge, Claim, Error, Finding, Meter, Offsets, Partition, Reading, Rejects,
+    Result, SurveyedTopic,
 };
 
 use self::appends::Appends;
+use self::coverage::Doubts;
 use self::entry::{Entry, Kind};
 use self::frozen::Frozen;
 use self::keys::Keys;
@@ -38,12 +40,14 @@ use self::tally::Tally;
 use crate::commit::Hold;
 use crate::committer::Committer;
 use crate::ledger::Ledger;
-use crate::tables::Tables;
+use crate::tables::{RETIRED, Tables};
 use crate::target::Target;
 use crate::write::Rehearsal;
 use crate::{Shared, claim, dead_letters};
 
 const MAX_SORT_BYTES: usize = 64 << 20;
+/// How the reason ends for which an audit rejects a record whose table is not there.
+pub(crate) const ABSENT: &str = "does not exist";
 
 /// By partition, the epoch and the offset of its floor.
 pub(crate) type Floors = BTreeMap<Partition, (u64, i64)>;
@@ -68,6 +72,10 @@ pub(crate) struct Auditor {
     subjects: Vec<Subject>,
     /// The number of each subject, by the address of its target.
     numbers: BTreeMap<usize, usize>,
+    /// The ends of the repartition topic's partitions whose floors are not there.
+    unpassed: Offsets,
+    /// The records without a letter whose tables are absent or retired, and the reason for one.
+    homeless: (u64, String),
     sorter: Sorter,
     _charge: Charge,
 }
@@ -79,6 +87,7 @@ impl Auditor {
             is_audit: true,
             ..Shared::new(of_sink.config.clone(), catalog, context)
         });
+        let passed = repartition_topic(&shared, claim).await?.floors;
         let targets =
             claim::targets(&shared, &Ledger::load(&**context.state()).await?, &claim.witnesses);
         let (loaded, mut committers, mut subjects) =
@@ -96,6 +105,12 @@ impl Auditor {
         if subjects.is_empty() {
             return Err(Error::fatal("it has no table yet"));
         }
+        let ends = repartition_topic(&shared, claim).await?.ends.into_iter().zip(0..);
+        let topic = shared.config.options.repartition_topic.clone().unwrap_or_default();
+        let ends = ends
+            .map(|(end, index)| (Partition::new(topic.clone(), index), end.unwrap_or(i64::MAX)));
+        let unpassed =
+            ends.filter(|(own, end)| passed.get(&own.index).unwrap_or(&0) < end).collect();
         let tables = Arc::new(Tables::new(shared.clone(), Hold::default(), committers, None));
         let room = MAX_SORT_BYTES.min(context.memory().limit() / 8);
         Ok(Self {
@@ -106,6 +121,8 @@ impl Auditor {
             numbers: subjects.iter().map(|own| Arc::as_ptr(&own.target).addr()).zip(0..).collect(),
             sorter: Sorter::new(context.disk().clone(), room),
             _charge: context.memory().charge(room),
+            homeless: Default::default(),
+            unpassed,
             subjects,
             shared,
         })
@@ -137,11 +154,18 @@ impl Audit for Auditor {
         })
     }
 
-    fn letters(&mut self, visit: &mut dyn FnMut(Partition, i64)) -> Result<()> {
-        let Some(name) = &self.shared.config.dead_letter_table else { return Ok(()) };
+    fn letters(&mut self, visit: &mut dyn FnMut(Partition, i64)) -> Result<Option<&'static str>> {
+        let Some(name) = &self.shared.config.dead_letter_table else { return Ok(None) };
         let target = Target::of_dead_letters(&self.shared, name);
         let visit = &mut |topic: &str, index, offset| visit(Partition::new(topic, index), offset);
-        dead_letters::visit_from(&target, 0, visit).map_err(|error| target.blame(error))
+        dead_letters::visit_from(&target, 0, visit).map_err(|error| target.blame(error))?;
+        let is_altered = self.subjects.iter().any(|subject| subject.coverage.epoch() > 0);
+        Ok(match self.shared.config.options.repartition_topic {
+            Some(_) => {
+                Some("with a repartition topic, only the dead-letter topic is sure to have all")
+            }
+            None => is_altered.then_some("the offsets have been altered"),
+        })
     }
 
     fn ranges(&self) -> BTreeMap<Partition, Range<i64>> {
@@ -151,9 +175,6 @@ impl Audit for Auditor {
             let range = ranges.entry(partition.clone()).or_insert(stretch.offsets.clone());
             *range = range.start.min(stretch.offsets.start)..range.end.max(stretch.offsets.end);
         }
-        ranges.retain(|partition, _| {
-            !self.shared.config.options.is_repartition_topic(&partition.topic)
-        });
         ranges
     }
 
@@ -164,11 +185,30 @@ impl Audit for Auditor {
         rejects: &mut dyn Rejects,
     ) -> Result<()> {
         let Some(any) = batches.first() else { return Ok(()) };
-        for outcome in self.rehearsal.play(batches, rejects)? {
+        let mut reasons = Vec::new();
+        let outcomes = self.rehearsal.play(batches, &mut reasons)?;
+        let rejected: BTreeSet<usize> = reasons.iter().map(|(index, _)| *index).collect();
+        for (index, reason) in reasons {
+            let text = reason.to_string();
+            // The table may have been added since, or have taken the record before it was retired.
+            if [ABSENT, RETIRED].iter().any(|end| text.ends_with(end))
+                && lettered.binary_search(&(index as u32)).is_err()
+            {
+                self.homeless = (self.homeless.0 + 1, text);
+            } else {
+                rejects.reject(index, reason)?;
+            }
+        }
+        for outcome in outcomes {
             let target = &outcome.table.target;
             // The entries so far have been taken, so there can be no second try.
             let number = self.number(target).map_err(|error| target.blame(Error::fatal(error)))?;
-            let fetch = Fetch { origins: any.origins(), lettered, partitions: &self.partitions };
+            let fetch = Fetch {
+                origins: any.origins(),
+                lettered,
+                rejected: &rejected,
+                partitions: &self.partitions,
+            };
             self.subjects[number].take(&outcome, &fetch, &mut self.sorter)?;
         }
         Ok(())
@@ -184,6 +224,7 @@ impl Audit for Auditor {
     fn finish(
         mut self: Box<Self>,
         read: &BTreeMap<Partition, Reading>,
+        has_all_letters: bool,
         meter: &Meter,
     ) -> Result<Vec<Finding>> {
         self.scan(meter)?;
@@ -193,7 +234,11 @@ impl Audit for Auditor {
                 Some(_) => Box::<Keys>::default(),
                 None => Box::<Appends>::default(),
             };
-            (judge, Tally::new(subject, subject.coverage.doubts(read), &partitions))
+            let doubts = Doubts {
+                lacks_letters: !has_all_letters,
+                ..subject.coverage.doubts(read, &self.unpassed)
+            };
+            (judge, Tally::new(subject, doubts, &partitions))
         });
         let (mut cases, mut last): (Vec<_>, _) = (cases.collect(), None);
         meter.begin("comparing", self.sorter.len());
@@ -218,6 +263,19 @@ impl Audit for Auditor {
             judge.end_table(&mut tally);
             tally.finding()
         });
-        Ok(findings.collect())
+        let ((count, reason), mut others) = (self.homeless, Finding::new("other tables"));
+        others.unchecked.push(format!("records whose tables are absent or retired: {count}"));
+        others.examples.push(reason);
+        Ok(findings.chain((count > 0).then_some(others)).collect())
     }
+}
+
+/// It has no partitions if there is none.
+async fn repartition_topic(shared: &Shared, claim: &Claim) -> Result<SurveyedTopic> {
+    let Some((topic, log)) =
+        shared.config.options.repartition_topic.as_ref().zip(claim.log.as_ref())
+    else {
+        return Ok(SurveyedTopic::default());
+    };
+    Ok(log.survey(&[topic.clone()].into()).await?.topics.remove(topic).unwrap_or_default())
 }

@@ -70,19 +70,32 @@ impl Sorter {
 
     fn spill(&mut self) -> Result<()> {
         let bytes = self.held.len() + self.spans.len() * LENGTH_BYTES;
-        let run = Run::write(&self.disk.clone(), bytes as u64, |file| self.write_held(file))?;
+        let run = Run::write(self.reserve(bytes as u64)?, |file| self.write_held(file))?;
         self.runs.push((0, run));
         while let Some(first) = self.runs.len().checked_sub(FAN_IN)
             && let merges = self.runs[first].0
             && self.runs[first..].iter().all(|(own, _)| *own == merges)
         {
+            let space =
+                self.reserve(self.runs[first..].iter().map(|(_, run)| run.space.1).sum())?;
             let runs: Vec<Run> = self.runs.drain(first..).map(|(_, run)| run).collect();
-            let bytes = runs.iter().map(|run| run.space.1).sum();
-            let run =
-                Run::write(&self.disk, bytes, |file| merge(runs, &mut |string| put(file, string)))?;
+            let run = Run::write(space, |file| merge(runs, &mut |string| put(file, string)))?;
             self.runs.push((merges + 1, run));
         }
         Ok(())
+    }
+
+    /// It leaves as much room as it has taken, since connectors need the disk too.
+    fn reserve(&self, bytes: u64) -> Result<Space> {
+        let spare = bytes + self.runs.iter().map(|(_, run)| run.space.1).sum::<u64>();
+        if !self.disk.reserve(bytes + spare) {
+            return Err(Error::fatal(
+                "the spill folder has no room for the hashes of all rows; raise --disk, or give \
+                 --spill-dir a larger volume",
+            ));
+        }
+        self.disk.release(spare);
+        Ok(Space(self.disk.clone(), bytes))
     }
 
     fn write_held(&mut self, to: &mut dyn Write) -> Result<()> {
@@ -95,18 +108,8 @@ impl Sorter {
 }
 
 impl Run {
-    fn write(
-        disk: &DiskBudget,
-        bytes: u64,
-        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
-    ) -> Result<Self> {
-        if !disk.reserve(bytes) {
-            return Err(Error::fatal(
-                "the spill folder has no room for the hashes of all rows; raise --disk, or give \
-                 --spill-dir a larger volume",
-            ));
-        }
-        let (space, path) = (Space(disk.clone(), bytes), disk.new_path());
+    fn write(space: Space, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
+        let path = space.0.new_path();
         let file = File::create_new(&path).and_then(|file| fs::remove_file(&path).map(|()| file));
         let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file.map_err(broken)?);
         fill(&mut writer)?;

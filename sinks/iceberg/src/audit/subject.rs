@@ -1,6 +1,6 @@
 //! One table of an audit: the entries of its rows, and of the records for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::Array;
@@ -19,6 +19,8 @@ use crate::write::Outcome;
 
 /// The deletes of so many files are in memory at a time.
 const FILES_AT_ONCE: usize = 64;
+/// Each change is held against each.
+const MAX_TRUNCATES: usize = 10_000;
 
 pub(super) struct Subject {
     number: u32,
@@ -145,14 +147,15 @@ impl Subject {
                 self.unplaced += 1;
                 continue;
             }
-            let (is_lettered, is_jumped) =
-                (fetch.lettered.binary_search(index).is_ok(), stretch.is_jumped(at));
+            let has_letter = fetch.lettered.binary_search(index).is_ok();
+            let is_lettered = has_letter && !fetch.rejected.contains(&(*index as usize));
+            let is_in_doubt = stretch.is_jumped(at) || (has_letter && !is_lettered);
             let mut entry = Entry {
                 table: self.number,
                 source,
                 at,
                 is_lettered,
-                is_jumped,
+                is_in_doubt,
                 ..Entry::default()
             };
             let Some(change) = outcome.changes.get(number) else {
@@ -171,6 +174,11 @@ impl Subject {
                         .collect();
                 }
                 upsert::Kind::Delete => entry.kind = Kind::Delete,
+                upsert::Kind::Truncate if self.truncates.len() >= MAX_TRUNCATES => {
+                    return Err(Error::fatal(format!(
+                        "its topics have over {MAX_TRUNCATES} truncates"
+                    )));
+                }
                 upsert::Kind::Truncate => {
                     self.truncates.push(entry);
                     continue;
@@ -187,6 +195,8 @@ pub(super) struct Fetch<'a> {
     pub origins: &'a Origins,
     /// The indexes of those that have a dead letter.
     pub lettered: &'a [u32],
+    /// Those that some table rejects now.
+    pub rejected: &'a BTreeSet<usize>,
     /// The number of each of the connector's partitions.
     pub partitions: &'a BTreeMap<Partition, u32>,
 }

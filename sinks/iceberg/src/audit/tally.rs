@@ -106,19 +106,23 @@ impl<'a> Tally<'a> {
         let of_unread = (surplus <= doubts.unread_records)
             .then_some("they may be of records that could not be read");
         let of_others = doubts.strangers.filter(|_| doubts.has_other_sources);
+        let of_letters =
+            doubts.lacks_letters.then_some("they may have had dead letters that could not be read");
         let kinds = [
-            (missing, "records whose rows are missing", None),
+            (missing, "records whose rows are missing", of_letters),
             (
                 doubled,
                 "rows that are there too often",
                 of_unread.or(of_others).filter(|_| !is_keyed),
             ),
-            (changed, "rows that differ from their records", None),
+            (changed, "rows that differ from their records", of_letters.filter(|_| is_keyed)),
             (unexplained, "rows of no record", of_unread.or(doubts.strangers)),
             (
                 undecided,
                 "rows that are missing or not as their records",
-                Some("other connectors, moves of the offsets or older versions may explain them"),
+                Some(
+                    "other writers, moves of the offsets, rejections or unread records may explain them",
+                ),
             ),
             (
                 subject.unplaced,

@@ -1,6 +1,8 @@
 //! The offsets that a table stores, and every decision that rests on them. No I/O happens here.
 
 mod changes;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;

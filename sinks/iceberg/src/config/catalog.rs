@@ -104,6 +104,7 @@ pub(crate) fn catalog(settings: &Settings, context: &Context) -> Result<Arc<dyn 
         upload_bytes: MAX_UPLOAD_BYTES.min(context.memory().limit() / 8),
         charge: Some(Arc::new(move |bytes| Box::new(memory.charge(bytes)))),
         writable_folders: allowed.map(|folders| [folders, vec![database, warehouse]].concat()),
+        store: None,
     };
     frazil_iceberg_table::catalog(settings.required(&NAME)?, &properties, surroundings)
         .map_err(|Misconfigured { name, why }| own.refuse(&name, why))

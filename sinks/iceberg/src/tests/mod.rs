@@ -121,7 +121,7 @@ impl Lake {
     fn sink_with(&self, config: &[(&str, &str)]) -> IcebergSink {
         let settings = Settings::new(config.iter().map(|&(k, v)| (k.into(), v.into())).collect());
         let (config, catalog) = (SinkConfig::read(&settings).unwrap(), self.catalog.clone());
-        IcebergSink::new(config, catalog, None, &self.context)
+        IcebergSink(Shared::new(config.into(), catalog, &self.context).into())
     }
 
     fn try_claim(&self, tables: &str, index: i32) -> Result<Owner<'_>> {

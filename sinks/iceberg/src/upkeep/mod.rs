@@ -31,12 +31,11 @@ use crate::{Shared, claim};
 /// A table's steward is chosen among the partitions that so many of its last commits have moved.
 const LATE_COMMITS: usize = 16;
 
-/// One table at a time in the whole process, so that its shares of CPU and memory hold.
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-
 /// A connector's upkeep. It outlasts sessions, so that rebalances do not put it off for ever.
 #[derive(Default)]
 pub(crate) struct Upkeep {
+    /// It is shared with the worker's other connectors.
+    turn: Arc<tokio::sync::Mutex<()>>,
     session: Mutex<Weak<Tables>>,
     schedule: Mutex<Option<AbortHandle>>,
     /// When each table was last searched for orphans.
@@ -46,6 +45,10 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
+    pub(crate) fn new(turn: Arc<tokio::sync::Mutex<()>>) -> Self {
+        Self { turn, ..Self::default() }
+    }
+
     /// Keeps up the tables of this session for as long as it lasts.
     pub(crate) fn follow(&self, tables: &Arc<Tables>) {
         *self.session.lock() = Arc::downgrade(tables);
@@ -95,7 +98,7 @@ async fn on_schedule(shared: Arc<Shared>) {
     loop {
         ticks.tick().await;
         for target in shared.upkeep.in_session().map(|(targets, _)| targets).unwrap_or_default() {
-            let _turn = TURN.lock().await;
+            let _turn = shared.upkeep.turn.lock().await;
             let Some((_, partitions)) = shared.upkeep.in_session() else { break };
             // Ingestion reports a table that cannot be loaded.
             if let Ok(Some(table)) = target.load().await
@@ -118,7 +121,7 @@ pub(crate) async fn on_request(shared: &Arc<Shared>, request: &Maintenance) -> O
     shared.upkeep.spared.lock().retain(|_, _| request.is_dry_run);
     let mut runs = Vec::new();
     for target in targets {
-        let _turn = TURN.lock().await;
+        let _turn = shared.upkeep.turn.lock().await;
         runs.push(json!(match target.load().await {
             Ok(None) => Run::skipped(&target, "it does not exist yet"),
             Ok(Some(table)) if request.target.is_none() && !is_ours(shared, &table) => Run::skipped(

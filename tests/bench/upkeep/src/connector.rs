@@ -46,7 +46,7 @@ impl Connector {
 
         let settings = Settings::new(config);
         let sink = runtime
-            .block_on(async { IcebergPlugin.configure(&settings, &context) })
+            .block_on(async { IcebergPlugin::default().configure(&settings, &context) })
             .map_err(|_| format!("the sink refused its config: {:?}", settings.errors()))?;
 
         let mut claim = Claim::default();

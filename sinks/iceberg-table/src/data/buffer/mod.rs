@@ -4,6 +4,8 @@
 //! spill is one large run however many partitions there are, and the merge needs one open file.
 
 mod bucket;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod merge;
 mod run;
 mod sizes;

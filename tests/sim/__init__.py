@@ -1,0 +1,1 @@
+"""Plants bugs for the simulation to find."""

@@ -1,0 +1,119 @@
+//! Reads tables from the store, with none of Frazil's code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_cast::display::array_value_to_string;
+use bytes::Bytes;
+use futures::FutureExt;
+use iceberg::spec::{DataContentType, DataFile, FormatVersion, Manifest, ManifestList, Snapshot};
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use roaring::RoaringTreemap;
+
+use crate::services::path_of;
+use crate::world::violate;
+
+/// Its values that are not null, as text, by the names of their columns.
+pub(super) type Row = BTreeMap<String, String>;
+
+/// What has been read. A file never changes.
+#[derive(Default)]
+pub(super) struct Files {
+    manifests: BTreeMap<String, Vec<DataFile>>,
+    rows: BTreeMap<String, Vec<Arc<Row>>>,
+}
+
+/// What a snapshot is made of.
+pub(super) struct Contents {
+    pub locations: BTreeSet<String>,
+    pub rows: Vec<Arc<Row>>,
+}
+
+impl Files {
+    pub(super) fn read(
+        &mut self,
+        store: &InMemory,
+        snapshot: &Snapshot,
+        version: FormatVersion,
+    ) -> Contents {
+        let list =
+            ManifestList::parse_with_version(&fetch(store, snapshot.manifest_list()), version);
+        let (mut locations, mut live) =
+            (BTreeSet::from([snapshot.manifest_list().to_owned()]), Vec::new());
+        for manifest in list.expect("it is a manifest list").entries() {
+            let location = &manifest.manifest_path;
+            let bytes = fetch(store, location);
+            live.extend_from_slice(self.manifests.entry(location.clone()).or_insert_with(|| {
+                let manifest = Manifest::parse_avro(&bytes).expect("it is a manifest");
+                let alive = manifest.entries().iter().filter(|entry| entry.is_alive());
+                alive.map(|entry| entry.data_file().clone()).collect()
+            }));
+            locations.insert(location.clone());
+        }
+        locations.extend(live.iter().map(|file| file.file_path().to_owned()));
+
+        let (data, deletes): (Vec<_>, Vec<_>) =
+            live.iter().partition(|file| file.content_type() == DataContentType::Data);
+        let deleted: BTreeSet<(String, u64)> =
+            deletes.into_iter().flat_map(|file| self.deleted(store, file)).collect();
+        let mut rows = Vec::new();
+        for location in data.into_iter().map(|file| file.file_path().to_owned()) {
+            let numbered = self.rows(store, &location).iter().zip(0..);
+            rows.extend(
+                numbered
+                    .filter(|(_, at)| !deleted.contains(&(location.clone(), *at)))
+                    .map(|(row, _)| row.clone()),
+            );
+        }
+        Contents { locations, rows }
+    }
+
+    /// Each deleted row, as its file and its position there.
+    fn deleted(&mut self, store: &InMemory, file: &DataFile) -> Vec<(String, u64)> {
+        let (Some(offset), Some(of)) = (file.content_offset(), file.referenced_data_file()) else {
+            let rows = self.rows(store, file.file_path()).iter();
+            return rows
+                .map(|row| (row["file_path"].clone(), row["pos"].parse().expect("it is a number")))
+                .collect();
+        };
+        // The vector follows its length and a magic number.
+        let vector = RoaringTreemap::deserialize_from(
+            &fetch(store, file.file_path())[offset as usize + 8..],
+        );
+        vector.expect("it is a deletion vector").into_iter().map(|at| (of.clone(), at)).collect()
+    }
+
+    fn rows(&mut self, store: &InMemory, location: &str) -> &[Arc<Row>] {
+        let bytes = fetch(store, location);
+        self.rows.entry(location.into()).or_insert_with(|| {
+            let reader =
+                ParquetRecordBatchReaderBuilder::try_new(bytes).and_then(|builder| builder.build());
+            let batches = reader.expect("it is Parquet").map(|batch| batch.expect("it is whole"));
+            let rows = batches.flat_map(|batch| {
+                (0..batch.num_rows()).map(move |row| {
+                    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+                    let plain = columns.filter(|(_, column)| {
+                        column.is_valid(row) && !column.data_type().is_temporal()
+                    });
+                    let text =
+                        |column| array_value_to_string(column, row).expect("it can be shown");
+                    Arc::new(
+                        plain.map(|(field, column)| (field.name().clone(), text(column))).collect(),
+                    )
+                })
+            });
+            rows.collect()
+        })
+    }
+}
+
+fn fetch(store: &InMemory, location: &str) -> Bytes {
+    let read = async { store.get(&path_of(location)).await?.bytes().await };
+    let read = read.now_or_never().expect("it does not wait");
+    read.unwrap_or_else(|_| {
+        violate("files", format_args!("a snapshot names {location}, which is not there"))
+    })
+}
