@@ -54,7 +54,8 @@ def await_watermark(feed, time, *committers):
 
 @on_catalogs("rest")
 def test_it_waits_for_rows_that_another_worker_has_yet_to_commit(scenario):
-    feed, hop = timed(scenario, NEVER_IDLE)
+    # The table's name salts the hashes. With so many buckets, each worker gets some of every hour.
+    feed, hop = timed(scenario, NEVER_IDLE | {PARTITION_BY: "hour(at), bucket(id, 64)"})
     connectors = [feed.start(), scenario.start(feed.config, data_dir="second")]
     hop.await_members(2)
     feed.emit(*["08:00"] * 16)
@@ -71,7 +72,7 @@ def test_it_waits_for_rows_that_another_worker_has_yet_to_commit(scenario):
 
     for hour in ("09:00", "10:00", "11:00"):
         before = len(scenario.ids())
-        feed.emit(*[hour] * 16)
+        feed.emit(*[hour] * 48)
 
         def took_its_own_rows(before=before):
             reader.commit()
