@@ -152,6 +152,7 @@ class TabularSink(OldSink):
         self.group = group or f"cg-control-{scenario.name}"
         self._legacy = legacy
         self._announced: list[int] = []
+        self._events = 0
         self._producer = self.new_producer()
         scenario.catalog.create_table(scenario.table_name, EVENT_COLUMNS)
 
@@ -169,6 +170,8 @@ class TabularSink(OldSink):
     def commit(self, store_position: bool = True) -> None:
         """Does the coordinator's part: first the table, then its own position."""
         kafka, table = self.scenario.kafka, self.scenario.table()
+        # A transaction's records become readable only some time after its commit has returned.
+        wait_for("the events", lambda: len(kafka.read(self.control_topic)) >= self._events)
         position = {0: kafka.read(self.control_topic)[-1].offset() + 1}
         summary = {f"kafka.connect.offsets.{self.control_topic}.{self.group}": json.dumps(position)}
         rows = pa.Table.from_pylist([*map(event, self._announced)], table.schema().as_arrow())
@@ -181,6 +184,7 @@ class TabularSink(OldSink):
         self._producer.begin_transaction()
         self._producer.send_raw(self.control_topic, [self.data_written(records, group)])
         (self._producer.abort_transaction if abort else self._producer.commit_transaction)()
+        self._events += not abort
 
     def data_written(self, records: int, group: str | None = None) -> bytes:
         """An event for one data file, with only the fields that say which and how long it is."""

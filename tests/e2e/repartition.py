@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 
-from confluent_kafka import Message
+from confluent_kafka import KafkaException, Message
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation
 
@@ -73,7 +73,12 @@ class Hop:
         # The source comes first: once it is consumed, the repartition topic's ends are final.
         for topic in (self.scenario.topic, self.topic):
             floor = kafka.group_offsets(self.scenario.group, topic)
-            for partition, end in kafka.end_offsets(topic).items():
+            try:
+                ends = kafka.end_offsets(topic)
+            except KafkaException:
+                # A new topic is listed before its partitions are served.
+                return {(self.topic, 0): 1}
+            for partition, end in ends.items():
                 if gap := end - (floor[partition].offset if partition in floor else 0):
                     gaps[topic, partition] = gap
         return gaps

@@ -93,7 +93,7 @@ def test_pause_stop_resume_and_delete_reach_every_worker(scenario):
     scenario.produce(10)
     stop(other)
     assert one.await_state("STOPPED")["tasks"] == []
-    assert scenario.kafka.group_members(scenario.group) == []
+    wait_for("an empty group", lambda: scenario.kafka.group_members(scenario.group) == [])
     assert scenario.ids() == before
 
     one.resume()

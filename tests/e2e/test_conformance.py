@@ -95,6 +95,9 @@ def test_two_workers_write_at_once(scenario, sink, rivals):
     with scenario.streaming():
         sink.await_rows(100)
     sink.await_each_once()
+    if rivals:
+        # A worker that loses the race for its last commit exits with an error.
+        sink.commit_everything(connectors[0])
 
     assert connectors[0].worker.terminate() == 0
     sink.prove_recovery()

@@ -232,7 +232,7 @@ def test_a_routed_table_that_missed_a_change_is_reached_by_the_next(scenario):
     newcomer = stop(scenario.start(scenario.by_kind(), data_dir="other"))
     scenario.produce_orders("busy", "quiet")
     alter(scenario, newcomer, {0: 3})
-    newcomer.resume()
+    newcomer.worker.call("PUT", f"{newcomer.path}/resume", expect=202)
     assert "alter the offsets again" in newcomer.await_failure()
 
     alter(scenario, stop(newcomer), {0: 3})

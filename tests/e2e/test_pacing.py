@@ -38,12 +38,15 @@ def test_conflicts_are_counted_and_retried_after_growing_pauses(scenario):
         attempts.extend([time.monotonic()] * COMMIT_SNAPSHOT(request))
         return COMMIT_SNAPSHOT(request)
 
-    proxy.refuse(timed, 409, times=9)
-    feed.fill(1)
+    paused = 0
+    for _ in range(2):
+        proxy.refuse(timed, 409, times=9)
+        feed.fill(1)
+        paused += attempts[-1] - attempts[-4]
 
-    assert feed.report("conflicts") == 9
-    # Each of the last three is drawn from up to 640 ms.
-    assert attempts[-1] - attempts[-4] > 0.1
+    assert feed.report("conflicts") == 18
+    # Each of a commit's last three is drawn from up to 320 or 640 ms. Three alone can all be short.
+    assert paused > 0.2
     feed.check()
 
 
@@ -67,8 +70,10 @@ def test_the_interval_stretches_under_contention_and_recovers(scenario):
     contention = proxy.refuse(lambda request: COMMIT_SNAPSHOT(request) and next(turns) % 3 > 0, 409)
     scenario.wait_for(lambda: f"the longest interval in {intervals}", lambda: interval() > 7)
     seen = len(commits())
-    scenario.wait_for("two more commits", lambda: interval() and len(commits()) >= seen + 2)
-    assert commits()[-1] - commits()[-2] > 5 * INTERVAL_MS
+    scenario.wait_for("four more commits", lambda: interval() and len(commits()) >= seen + 4)
+    # One slow commit shortens the gap after it, so three gaps are taken together.
+    first, *_, last = commits()[-4:]
+    assert last - first > 3 * 5 * INTERVAL_MS
 
     contention.lift()
 

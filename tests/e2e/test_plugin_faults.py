@@ -197,7 +197,8 @@ def test_a_hanging_plugin_holds_up_neither_others_nor_a_shutdown(scenario, kind)
 def test_no_process_outlives_its_connector_or_its_worker(scenario, kind, processes):
     sabotage = Sabotage(scenario, kind)
     connector = sabotage.start({"tasks.max": "2"})
-    assert len(sabotage.children()) == processes
+    # The one that described the plugin may still be exiting.
+    wait_for(f"{processes} processes", lambda: len(sabotage.children()) == processes)
 
     connector.delete()
     sabotage.await_no_children()

@@ -122,7 +122,7 @@ def test_changes_keep_their_order_while_workers_die_and_return(scenario):
             feed.send_all(changes, partition)
 
     change_at_random()
-    scenario.await_commit()
+    scenario.wait_for("a row", scenario.ids)
     change_at_random()
     connectors[1].worker.kill()
     change_at_random()

@@ -82,7 +82,8 @@ def test_leaving_the_hop_with_records_under_way_fails_until_they_are_drained(sce
     ]
 
     for change in changes:
-        run(scenario, connector, hop.config(tables | change))
+        # A timed commit could come before the first record of the repartition topic is read.
+        run(scenario, connector, hop.config(tables | change | NO_TIMED_COMMITS))
         assert DRAIN in connector.await_failure(), change
         assert scenario.ids() == list(range(20))
         stop(connector)

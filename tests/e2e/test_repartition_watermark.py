@@ -108,7 +108,8 @@ def test_late_rows_and_event_times_are_counted_once_when_they_arrive(scenario):
     feed.emit("10:30")
     await_watermark(feed, "10:30", feed.connector)
 
-    feed.emit("08:50", "06:00", "08:10", "11:00")
+    # At either end, 11:00 could get a commit to itself, and raise the watermark.
+    feed.emit("08:50", "11:00", "06:00", "08:10")
     hop.await_drained(feed.connector)
 
     snapshots = history(hop.await_each_once())

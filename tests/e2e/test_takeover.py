@@ -276,7 +276,7 @@ def test_a_rollback_to_before_a_takeover_waits_for_the_operator(scenario):
     stop(frazil)
     scenario.table().manage_snapshots().rollback_to_snapshot(first.snapshot_id).commit()
 
-    frazil.resume()
+    frazil.worker.call("PUT", f"{frazil.path}/resume", expect=202)
 
     assert "alter the offsets again" in frazil.await_failure()
     alter(scenario, stop(frazil), {0: 10})
