@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from offsets import reset, stop
 
 from changes import (
     DEBEZIUM,
@@ -141,3 +142,16 @@ def test_a_version_column_can_be_added_to_a_running_mirror(scenario):
     feed.apply(put(1, 9), put(2, 11), put(3, -1))
 
     assert feed.rows() == [(1, 10), (2, 11), (3, -1)]
+
+
+def test_a_table_that_is_replaced_forgets_the_versions_of_its_deleted_keys(scenario):
+    feed = Feed(scenario, versioned())
+    feed.apply(put(1, 50), tombstone(1))
+    stop(feed.connector)
+    scenario.kafka.delete_records(scenario.topic, 0, 2)
+    reset(feed.connector, "replace")
+    feed.connector.resume()
+
+    feed.apply(put(1, 10))
+
+    assert feed.rows() == [(1, 10)]

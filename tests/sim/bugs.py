@@ -17,11 +17,13 @@ BUGS: dict[str, list[Edit]] = {
         Edit(
             f"{SINK}/committer.rs",
             "let mut checkpoint = self.committer.compare(self.hold, table)?;",
-            "let mut checkpoint = match draft.may_have_landed {"
+            "let mut checkpoint = match !draft.attempts.is_empty() {"
             " true => self.committer.target.place.read(table)?.unwrap_or_default(),"
             " false => self.committer.compare(self.hold, table)? };",
         ),
-        Edit(f"{TABLE}/draft.rs", "    may_have_landed: bool,", "    pub may_have_landed: bool,"),
+        Edit(
+            f"{TABLE}/draft.rs", "    attempts: BTreeSet<i64>,", "    pub attempts: BTreeSet<i64>,"
+        ),
     ],
     "the floor before the commit": [
         Edit(

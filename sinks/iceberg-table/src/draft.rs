@@ -1,6 +1,6 @@
 //! Adds a snapshot to a branch, on condition that the branch has not moved.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use fail::fail_point;
@@ -37,7 +37,8 @@ pub struct Draft {
     since: SystemTime,
     /// Where its manifests are, until they may have become part of the table.
     discardable: Option<Storage>,
-    may_have_landed: bool,
+    /// The sequence numbers under which it has been sent, and so may have landed.
+    attempts: BTreeSet<i64>,
 }
 
 struct Revised {
@@ -86,7 +87,7 @@ impl Draft {
             rewritten: Rewritten::default(),
             is_rewrite: false,
             discardable: None,
-            may_have_landed: false,
+            attempts: BTreeSet::new(),
         }
     }
 
@@ -108,8 +109,24 @@ impl Draft {
     }
 
     /// Whether an earlier attempt, whose outcome was unknown, made it into `table`.
-    pub fn has_landed_in(&self, table: &Table) -> bool {
-        table.metadata.snapshot_by_id(self.snapshot_id).is_some()
+    ///
+    /// Fails if expiry has made that impossible to tell. The snapshot may then have landed and been
+    /// rolled back, which leaves the offsets as they were, and its files may be gone.
+    pub fn has_landed_in(&self, table: &Table) -> Result<bool> {
+        let metadata = &table.metadata;
+        if metadata.snapshot_by_id(self.snapshot_id).is_some() {
+            return Ok(true);
+        }
+        let has_vanished = |&number: &i64| {
+            (1..=metadata.last_sequence_number()).contains(&number)
+                && metadata.snapshots().all(|snapshot| snapshot.sequence_number() != number)
+        };
+        match self.attempts.iter().any(has_vanished) {
+            true => {
+                Err(Error::lost("the snapshots that tell whether a commit has landed have expired"))
+            }
+            false => Ok(false),
+        }
     }
 
     /// Whether it has a revision, and that is for the head of its branch in `table`.
@@ -121,7 +138,7 @@ impl Draft {
     /// Puts `revision` in the place of any earlier one, and writes all its manifests.
     pub async fn revise(&mut self, table: &Table, revision: Revision) -> Result<()> {
         self.discard_revision();
-        self.discardable = (!self.may_have_landed).then(|| table.storage.clone());
+        self.discardable = self.attempts.is_empty().then(|| table.storage.clone());
         let mut files: Vec<&WrittenFile> = revision.files.iter().collect();
         match revision.omitted.is_empty() {
             true => self.write_manifests(table).await?,
@@ -182,7 +199,8 @@ impl Draft {
         }
         // Set before the request, since this future may be dropped while it is under way. It is
         // never unset: a proxy that repeats a request can turn a success into a conflict.
-        (self.may_have_landed, self.discardable) = (true, None);
+        self.attempts.insert(stamp.sequence_number);
+        self.discardable = None;
         let revision = self.revised.as_ref().map(|revised| &revised.revision);
         let added = self.files.iter_mut().filter(|file| revision.is_none_or(|r| r.adds(file)));
         added.for_each(WrittenFile::keep);
@@ -204,7 +222,7 @@ impl Draft {
 
     async fn write_manifests(&mut self, base: &Table) -> Result<()> {
         if self.manifests.is_none() {
-            self.discardable = (!self.may_have_landed).then(|| base.storage.clone());
+            self.discardable = self.attempts.is_empty().then(|| base.storage.clone());
             self.manifests =
                 Some(add_files(base, self.snapshot_id, self.files.iter().collect()).await?);
         }

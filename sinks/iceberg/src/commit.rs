@@ -16,6 +16,7 @@ use crate::processing::{self, Evidence};
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
 use crate::upkeep::Terms;
+use crate::upsert::graves;
 
 /// What a session holds: all that it may commit for.
 #[derive(Default)]
@@ -115,7 +116,7 @@ pub(crate) async fn land(
         let _turn = target.committing.lock().await;
         let table = target.load_existing().await?;
         let loaded_at = Instant::now();
-        if draft.has_landed_in(&table) {
+        if draft.has_landed_in(&table).map_err(|error| target.remedy(error))? {
             return Ok(table);
         }
         check_columns(draft.files(), &table)?;
@@ -216,7 +217,9 @@ impl<F: Fn(&Table) -> Result<Option<Turn>> + Send> Author for Deciding<'_, F> {
         // After a rollback or a change of offsets, the processors have state to set right.
         let (evidence, ends) = (Evidence::of_no_rows(empties_table), Offsets::new());
         let entries = evidence.entries((target, table), checkpoint.epoch, &ends, None)?;
-        let notes = Notes { checkpoint: Some(checkpoint), of_others, ..Notes::default() };
+        let of_keys =
+            if empties_table { graves::forgotten(table, branch) } else { Notes::default() };
+        let notes = Notes { checkpoint: Some(checkpoint), of_others, ..of_keys };
         Ok(Some(processing::note(entries, branch, notes)))
     }
 }

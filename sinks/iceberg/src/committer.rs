@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use arrow_schema::{Schema, SchemaRef};
 use frazil_api::{Error, ErrorKind, Offsets, Partition, Result, Survey, async_trait};
@@ -95,8 +95,16 @@ impl Author for Round<'_> {
             Some(upserts) => upserts.revise(target, table, draft).await?,
             None => Notes::default(),
         };
+        // A survey vouches for idle partitions only against frontiers that are older than it is.
+        let changed_at =
+            UNIX_EPOCH + Duration::from_millis(table.metadata.last_updated_ms().unsigned_abs());
+        let renewed = match self.survey {
+            Some(survey) if survey.time <= changed_at => Some(target.shared.lookout.survey().await),
+            _ => None,
+        };
+        let survey = renewed.as_ref().map_or(self.survey, Option::as_ref);
         let entries =
-            self.evidence.entries((target, table), self.hold.epoch, self.read.end, self.survey)?;
+            self.evidence.entries((target, table), self.hold.epoch, self.read.end, survey)?;
         let notes = Notes { checkpoint: Some(checkpoint), ..notes };
         Ok(Some(processing::note(entries, &target.place.branch, notes)))
     }

@@ -1,4 +1,8 @@
+use std::collections::BTreeSet;
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use frazil_api::ErrorKind::{Reread, Retry};
+use frazil_api::{Survey, Surveyor};
 
 use super::*;
 
@@ -161,4 +165,50 @@ fn a_rollback_across_an_offset_change_waits_for_the_operator() {
 
     lake.alter(ONE, 5).unwrap();
     assert_eq!(lake.claim(ONE, 0).progress().lowest, Some(5));
+}
+
+#[test]
+fn a_commit_whose_snapshot_may_have_been_rolled_back_and_expired_is_not_sent_again() {
+    let lake = Lake::new();
+    let mut owner = lake.claim(ONE, 0);
+    owner.write(0..5).commit().unwrap();
+    *lake.catalog.fates.lock() = vec![Fate::LoseReply];
+    assert_eq!(owner.write(5..10).commit(), Err(Retry));
+
+    let table = lake.table(ONE);
+    let snapshot_ids = Vec::from_iter(table.metadata.current_snapshot_id());
+    lake.roll_back(ONE, 1);
+    let expiry = vec![TableUpdate::RemoveSnapshots { snapshot_ids }];
+    let snapshot_id = lake.table(ONE).metadata.current_snapshot_id();
+    let head = vec![TableRequirement::RefSnapshotIdMatch { r#ref: "main".into(), snapshot_id }];
+    lake.runtime.block_on(lake.catalog.commit(&table.name, head, expiry)).unwrap();
+
+    assert_eq!(owner.commit(), Err(Reread));
+    assert_eq!(lake.rows(ONE), upto(5));
+}
+
+/// Gives surveys of these times, the last one first.
+struct Surveys(Mutex<Vec<SystemTime>>);
+
+#[async_trait]
+impl Surveyor for Surveys {
+    async fn survey(&self, _: &BTreeSet<Arc<str>>) -> Result<Survey> {
+        Ok(Survey::new(self.0.lock().pop().expect("no more are taken")))
+    }
+}
+
+#[test]
+fn the_broker_is_asked_again_only_if_the_table_has_changed_since_it_was() {
+    let (lake, later) = (Lake::new(), SystemTime::now() + Duration::from_secs(3600));
+    let (surveys, mut claim) =
+        (Arc::new(Surveys(vec![later, later, UNIX_EPOCH].into())), Claim::default());
+    let partition = Partition::new("t", 0);
+    (claim.partitions, claim.surveyor) = ([partition.clone()].into(), Some(surveys.clone()));
+    let session = lake.runtime.block_on(lake.sink(ONE).claim(&claim)).unwrap();
+    let mut owner = Owner { lake: &lake, partition, session, read: 0..0 };
+
+    for (records, left) in [(0..5, 1), (5..10, 0)] {
+        owner.write(records).commit().unwrap();
+        assert_eq!(surveys.0.lock().len(), left);
+    }
 }

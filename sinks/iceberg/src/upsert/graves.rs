@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use chrono::Utc;
-use frazil_iceberg_table::{Error, Result, RowKey};
+use frazil_iceberg_table::{Error, Result, RowKey, Table};
 use serde::{Deserialize, Serialize};
 
 use super::View;
@@ -41,6 +41,12 @@ pub(super) struct Link {
 struct Header {
     v: u32,
     previous: Option<Link>,
+}
+
+/// What a snapshot that empties its table stores, so that no old version bars a new row.
+pub(crate) fn forgotten(table: &Table, branch: &str) -> Notes {
+    let none = Graves { v: VERSION, columns: String::new(), newest: None, truncated: None };
+    table.property(&property_key(KEY, branch)).map_or_else(Notes::default, |_| none.notes(branch))
 }
 
 impl Graves {

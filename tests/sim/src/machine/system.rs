@@ -20,6 +20,8 @@ use super::{Gate, OWN_GATE, is_inside};
 const EPOCH: Duration = Duration::from_secs(1_767_225_600);
 /// A seed's process is ended after so much real time.
 const MAX_SECONDS: c_uint = 120;
+/// How often a thread looks for what nobody wakes it for.
+const POLL: Duration = Duration::from_millis(1);
 
 type Start = extern "C" fn(*mut c_void) -> *mut c_void;
 
@@ -187,6 +189,22 @@ extern "C" fn sched_yield() -> c_int {
     0
 }
 
+/// Threads of one worker take turns at a key index through this.
+#[unsafe(no_mangle)]
+extern "C" fn flock(file: c_int, operation: c_int) -> c_int {
+    let polls = is_inside() && operation & libc::LOCK_NB == 0;
+    let operation = if polls { operation | libc::LOCK_NB } else { operation };
+    loop {
+        // SAFETY: it takes no pointer.
+        let result =
+            unsafe { kernel(libc::SYS_flock, [file.into(), operation.into(), 0, 0, 0, 0]) };
+        if result == 0 || !polls || io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock {
+            return result as _;
+        }
+        super::wait(None, super::now() + POLL);
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn getrandom(bytes: *mut u8, count: usize, flags: c_uint) -> isize {
     // SAFETY: the arguments are the caller's, and the bytes are set before a slice is made of them.
@@ -252,7 +270,7 @@ unsafe extern "C" fn pthread_join(id: pthread_t, result: *mut *mut c_void) -> c_
         return unsafe { original::<Join>(c"pthread_join", &ORIGINAL)(id, result) };
     }
     while super::is_running(id as usize) {
-        super::wait(None, super::now() + Duration::from_millis(1));
+        super::wait(None, super::now() + POLL);
     }
     0
 }
