@@ -14,10 +14,11 @@ import tempfile
 import time
 import traceback
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from chaos.campaign import Campaign
-from chaos.coverage import assess_faults, assess_work
+from chaos.coverage import assess_faults, assess_work, has_done_enough
 from chaos.faults import KINDS
 from chaos.judge import judge
 from chaos.report import Report
@@ -39,7 +40,9 @@ def main() -> int:
     report = Report()
     try:
         with ExitStack() as resources:
-            world = World(folder, resources, options.seed, options.workers, options.rate)
+            world = World(
+                folder, resources, options.seed, options.workers, options.rate, dict(options.set)
+            )
             run(world, options, folder, report)
     except Exception:
         report.findings.append(f"the run broke off:\n{traceback.format_exc()}")
@@ -57,13 +60,17 @@ def run(world: World, options: argparse.Namespace, folder: Path, report: Report)
         f"Seed {options.seed}, {options.workers} workers, {options.rate} records a second for each "
         f"connector, tables of format version {world.format_version}."
     )
+    for key, value in options.set:
+        report.say(f"With {key}={value}.")
     start = time.monotonic()
     try:
         if options.soak:
             assess_growth(soak(world, options.seconds, folder / "samples.log"), report)
         else:
             campaign = Campaign(world, options.seed, folder / "faults.log")
-            campaign.run(options.seconds, options.faults)
+            campaign.run(
+                options.seconds, options.faults, partial(has_done_enough, world.commits, start)
+            )
             assess_faults(campaign.outcomes, world.commits, report)
         end = time.monotonic()
         assess_work(world.commits, start, end, report)
@@ -97,6 +104,7 @@ def parse_options() -> argparse.Namespace:
     add("--seed", type=int, default=1, help="of faults and records; even ones use format version 3")
     add("--workers", type=int, choices=[2, 3], default=3, help="default 3")
     add("--rate", type=int, default=200, help="records a second for each connector (default 200)")
+    add("--set", type=setting, action="append", default=[], help="KEY=VALUE for every connector")
     add("--keep", action="store_true", help="keep the logs and data of a run that passes")
     options = parser.parse_args()
     if options.seconds is None:
@@ -104,6 +112,11 @@ def parse_options() -> argparse.Namespace:
     if options.soak and options.seconds < LEAST_SECONDS:
         parser.error(f"a soak takes at least {LEAST_SECONDS} seconds")
     return options
+
+
+def setting(text: str) -> tuple[str, str]:
+    key, value = text.split("=", 1)
+    return key, value
 
 
 if __name__ == "__main__":

@@ -2,20 +2,25 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from chaos.commits import Work
 from chaos.faults import KINDS, Kind
 from chaos.report import Progress, note
 from chaos.world import World
+from stack.waiting import wait_for
 
-_PAUSE_SECONDS = (0.5, 2.0)
+_PAUSE_SECONDS = (0.5, 1.5)
 _MOST_AT_ONCE = 6
-# A kind may have found nothing to strike, as when the broker was down.
-_FURTHER_TRIES = 5
+# The next fault waits for a commit, but only so long that it can still fall into an outage.
+_COMMIT_PATIENCE_SECONDS = 2
+# In a short run or on a busy machine, a kind may have found nothing to strike, or upkeep no time.
+_OVERTIME_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -36,23 +41,27 @@ class Campaign:
         self._log_path = log_path
         self._running: set[Future[Outcome]] = set()
 
-    def run(self, seconds: float, faults: int) -> None:
-        """Goes on until both are reached, or a worker raises an alarm. Every fault is then over."""
+    def run(self, seconds: float, faults: int, has_done_enough: Callable[[], bool]) -> None:
+        """Goes on until all three are met, or a worker raises an alarm. Every fault is then over."""
         deadline = time.monotonic() + seconds
         progress = Progress()
+        decks = self._decks()
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            for kind in self._decks():
+            while not self._world.alarms():
                 effective = sum(outcome.took_effect for outcome in self.outcomes)
-                if self._world.alarms() or (time.monotonic() > deadline and effective >= faults):
+                if time.monotonic() > deadline and effective >= faults:
                     break
                 progress.tell(f"{effective} faults, {len(self._world.commits)} commits of any kind")
-                self._deal(pool, kind)
-            for _ in range(_FURTHER_TRIES):
-                self._await_fewer_than(1)
+                self._deal(pool, next(decks))
+
+            deadline = time.monotonic() + _OVERTIME_SECONDS
+            while time.monotonic() < deadline and not self._world.alarms():
+                self._await_fewer_than(2)
                 proven = {outcome.kind for outcome in self.outcomes if outcome.took_effect}
-                for kind in KINDS:
-                    if kind not in proven and not self._world.alarms():
-                        self._deal(pool, kind)
+                unproven = [kind for kind in KINDS if kind not in proven]
+                if not unproven and has_done_enough():
+                    break
+                self._deal(pool, self._dice.choice(unproven) if unproven else next(decks))
             self._await_fewer_than(1)
 
     def _decks(self) -> Iterator[Kind]:
@@ -64,8 +73,16 @@ class Campaign:
 
     def _deal(self, pool: ThreadPoolExecutor, kind: Kind) -> None:
         self._await_fewer_than(_MOST_AT_ONCE)
+        commits = self._world.commits
+        before = len(commits)
         self._running.add(pool.submit(self._inflict, kind, next(self._numbers)))
         time.sleep(self._dice.uniform(*_PAUSE_SECONDS))
+        with suppress(TimeoutError):
+            wait_for(
+                "a commit",
+                lambda: any(commit.work == Work.ROWS for commit in commits[before:]),
+                _COMMIT_PATIENCE_SECONDS,
+            )
 
     def _await_fewer_than(self, count: int) -> None:
         while True:

@@ -1,5 +1,6 @@
 """Whether a run proves anything: its faults took effect, and commits went on between them."""
 
+import math
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from itertools import pairwise
 from chaos.campaign import Outcome
 from chaos.commits import Commit, Work
 from chaos.faults import KINDS
-from chaos.pipelines import PIPELINES
+from chaos.pipelines import PIPELINES, Pipeline
 from chaos.report import Report
 
 _LEAST_SHARE_OF_GAPS = 0.25
@@ -35,18 +36,30 @@ def assess_faults(outcomes: Sequence[Outcome], commits: Sequence[Commit], report
         report.findings.append("too few commits came between the faults")
 
 
+def has_done_enough(commits: Sequence[Commit], start: float) -> bool:
+    return not any(_shortfalls(p, _own(p, commits, start, math.inf)) for p in PIPELINES)
+
+
 def assess_work(commits: Sequence[Commit], start: float, end: float, report: Report) -> None:
     """Counts only what landed from `start` to `end`, and so not the catching up afterwards."""
     rows = []
     for pipeline in PIPELINES:
-        own = [c for c in commits if pipeline.owns(c.table) and start <= c.time <= end]
+        own = _own(pipeline, commits, start, end)
         counts = Counter(commit.work for commit in own)
         times = sorted(commit.time for commit in own if commit.work == Work.ROWS)
         pause = max(later - earlier for earlier, later in pairwise([start, *times, end]))
         rows.append([pipeline.name, *(counts[work] for work in Work), pause])
-        for work, least in _LEAST_WORK.items():
-            if counts[work] < least:
-                report.findings.append(f"{pipeline.name} made only {counts[work]} {work}")
+        report.findings += _shortfalls(pipeline, own)
         if pause > _LONGEST_PAUSE_SECONDS:
             report.findings.append(f"{pipeline.name} committed no rows for {pause:.0f} s")
     report.tabulate(["connector", *Work, "longest pause, s"], rows)
+
+
+def _own(pipeline: Pipeline, commits: Sequence[Commit], start: float, end: float) -> list[Commit]:
+    return [c for c in commits if pipeline.owns(c.table) and start <= c.time <= end]
+
+
+def _shortfalls(pipeline: Pipeline, own: Sequence[Commit]) -> list[str]:
+    counts = Counter(commit.work for commit in own)
+    lacking = [work for work, least in _LEAST_WORK.items() if counts[work] < least]
+    return [f"{pipeline.name} made only {counts[work]} {work}" for work in lacking]

@@ -17,7 +17,7 @@ from stack.store_proxy import creates_object, s3_error
 from stack.waiting import wait_for
 
 # How long a fault lies in wait for something to strike.
-_AMBUSH_SECONDS = 6
+_AMBUSH_SECONDS = 8
 # None closes the connection.
 _LOST_ANSWERS = [500, 502, 503, 504, None]
 _SERVER_ERRORS = [500, 502, 503, 504]

@@ -21,7 +21,7 @@ from stack.waiting import PATIENCE_SECONDS, wait_for
 
 Batch = Mapping[str, Sequence[Record]]
 
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.5
 _DOOMED_RECORDS = 30
 _ABANDONED_SECONDS = 2
 

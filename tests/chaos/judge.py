@@ -21,7 +21,8 @@ _EXAMPLES = 3
 
 
 def judge(catalog: Catalog, ledgers: Mapping[str, Ledger], report: Report) -> None:
-    expected, counts = {}, []
+    expected: dict[str, tuple[Pipeline, pa.Table]] = {}
+    counts = []
     for pipeline in PIPELINES:
         entries = ledgers[pipeline.name].read()
         committed = entries.filter(pc.field("is_committed"))

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -30,12 +30,13 @@ _SETTINGS = {
     "tasks.max": str(PARTITIONS),
     "consumer.override.heartbeat.interval.ms": "500",
     "consumer.override.session.timeout.ms": str(SESSION_SECONDS * 1000),
-    "iceberg.control.commit.interval-ms": "2000",
+    "iceberg.control.commit.interval-ms": "4000",
     "iceberg.catalog.rest.client.socket-timeout-ms": str(CATALOG_TIMEOUT_SECONDS * 1000),
     # Files and history fill up within minutes, as they otherwise do within days.
     "iceberg.tables.auto-create-props.write.target-file-size-bytes": str(1 << 20),
     "iceberg.tables.auto-create-props.write.metadata.previous-versions-max": "20",
-    "iceberg.maintenance.interval-ms": "5000",
+    "iceberg.maintenance.interval-ms": "6000",
+    "iceberg.maintenance.cpu-percent": "100",
     "iceberg.maintenance.quiet-ms": "1",
     "iceberg.maintenance.snapshot-max-age-ms": "15000",
     "iceberg.maintenance.snapshot-min-keep": "5",
@@ -49,7 +50,13 @@ class World:
     """Once made, records flow and every connector has committed. `resources` ends it all."""
 
     def __init__(
-        self, folder: Path, resources: ExitStack, seed: int, workers: int, rate: int
+        self,
+        folder: Path,
+        resources: ExitStack,
+        seed: int,
+        workers: int,
+        rate: int,
+        overrides: Mapping[str, str],
     ) -> None:
         self.commits: list[Commit] = []
         self.format_version = 3 - seed % 2
@@ -76,7 +83,7 @@ class World:
             store = resources.enter_context(StoreProxy(store_url))
             self.seats.append(Seat(folder / f"worker-{number}", link, catalog, store))
             resources.callback(self.seats[-1].end)
-        self._create_connectors(registry.url)
+        self._create_connectors(registry.url, overrides)
 
         self.feed = Feed(self.broker.direct_address, registry.url, folder / "ledgers", seed, rate)
         background = resources.enter_context(ThreadPoolExecutor(1))
@@ -122,7 +129,7 @@ class World:
             wait_for(
                 lambda: f"the last commits and a clean status: {self._lags()}, {self._troubles()}",
                 lambda: not (self._lags() or self._troubles()),
-                PATIENCE_SECONDS if self.alarms() else 3 * PATIENCE_SECONDS,
+                PATIENCE_SECONDS if self.alarms() else 2 * PATIENCE_SECONDS,
             )
         except TimeoutError as error:
             findings.append(str(error))
@@ -131,14 +138,14 @@ class World:
                 findings.append(f"{seat.name} exited with {code} at its last SIGTERM")
         return findings
 
-    def _create_connectors(self, registry_url: str) -> None:
+    def _create_connectors(self, registry_url: str, overrides: Mapping[str, str]) -> None:
         shared = _SETTINGS | self.catalog.connector_config
         shared["value.converter.schema.registry.url"] = registry_url
         shared["iceberg.tables.auto-create-props.format-version"] = str(self.format_version)
         for seat in self.seats:
             seat.worker.call("GET", "/health/live")
         for pipeline in PIPELINES:
-            self.seats[0].worker.create(pipeline.name, shared | pipeline.config())
+            self.seats[0].worker.create(pipeline.name, shared | pipeline.config() | dict(overrides))
 
     def _have_all_committed(self) -> bool:
         if alarms := self.alarms():
@@ -163,12 +170,12 @@ class World:
         return []
 
     def _troubles(self) -> list[str]:
-        troubles = []
+        """The first status that is not clean."""
         for seat in self.seats:
             if seat.worker.exit_code is not None:
                 continue
             for pipeline in PIPELINES:
                 status = seat.worker.connector(pipeline.name).status()["connector"]
                 if status["state"] != "RUNNING" or "waiting_for" in status:
-                    troubles.append(f"{pipeline.name} on {seat.name} is {status}")
-        return troubles
+                    return [f"{pipeline.name} is {status['state']}: {status.get('trace')}"]
+        return []
