@@ -148,7 +148,7 @@ def test_a_table_that_is_replaced_forgets_the_versions_of_its_deleted_keys(scena
     feed = Feed(scenario, versioned())
     feed.apply(put(1, 50), tombstone(1))
     stop(feed.connector)
-    scenario.kafka.delete_records(scenario.topic, 0, 2)
+    scenario.kafka.delete_records(scenario.topic, 0, 1)
     reset(feed.connector, "replace")
     feed.connector.resume()
 

@@ -203,7 +203,8 @@ fn the_broker_is_asked_again_only_if_the_table_has_changed_since_it_was() {
     let (surveys, mut claim) =
         (Arc::new(Surveys(vec![later, later, UNIX_EPOCH].into())), Claim::default());
     let partition = Partition::new("t", 0);
-    (claim.partitions, claim.surveyor) = ([partition.clone()].into(), Some(surveys.clone()));
+    claim.partitions = [partition.clone()].into();
+    claim.surveyor = Some(surveys.clone());
     let session = lake.runtime.block_on(lake.sink(ONE).claim(&claim)).unwrap();
     let mut owner = Owner { lake: &lake, partition, session, read: 0..0 };
 
