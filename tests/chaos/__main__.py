@@ -62,16 +62,19 @@ def run(world: World, options: argparse.Namespace, folder: Path, report: Report)
     )
     for key, value in options.set:
         report.say(f"With {key}={value}.")
+    if options.without:
+        report.say(f"Without {', '.join(options.without)}.")
     start = time.monotonic()
     try:
         if options.soak:
             assess_growth(soak(world, options.seconds, folder / "samples.log"), report)
         else:
-            campaign = Campaign(world, options.seed, folder / "faults.log")
+            kinds = [kind for kind in KINDS if kind.name not in options.without]
+            campaign = Campaign(world, kinds, options.seed, folder / "faults.log")
             campaign.run(
                 options.seconds, options.faults, partial(has_done_enough, world.commits, start)
             )
-            assess_faults(campaign.outcomes, world.commits, report)
+            assess_faults(kinds, campaign.outcomes, world.commits, report)
         end = time.monotonic()
         assess_work(world.commits, start, end, report)
         report.findings += world.settle()
@@ -104,6 +107,14 @@ def parse_options() -> argparse.Namespace:
     add("--seed", type=int, default=1, help="of faults and records; even ones use format version 3")
     add("--workers", type=int, choices=[2, 3], default=3, help="default 3")
     add("--rate", type=int, default=200, help="records a second for each connector (default 200)")
+    add(
+        "--without",
+        nargs="+",
+        choices=[kind.name for kind in KINDS],
+        default=[],
+        metavar="FAULT",
+        help="kinds to leave out, to narrow a failure down",
+    )
     add("--set", type=setting, action="append", default=[], help="KEY=VALUE for every connector")
     add("--keep", action="store_true", help="keep the logs and data of a run that passes")
     options = parser.parse_args()

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pathlib import Path
 from random import Random
 
 from chaos.commits import Work
-from chaos.faults import KINDS, Kind
+from chaos.faults import Kind
 from chaos.report import Progress, note
 from chaos.world import World
 from stack.waiting import wait_for
@@ -32,9 +32,10 @@ class Outcome:
 
 
 class Campaign:
-    def __init__(self, world: World, seed: int, log_path: Path) -> None:
+    def __init__(self, world: World, kinds: Sequence[Kind], seed: int, log_path: Path) -> None:
         self.outcomes: list[Outcome] = []
         self._world = world
+        self._kinds = kinds
         self._seed = seed
         self._dice = Random(f"{seed}/faults")
         self._numbers = itertools.count(1)
@@ -42,7 +43,7 @@ class Campaign:
         self._running: set[Future[Outcome]] = set()
 
     def run(self, seconds: float, faults: int, has_done_enough: Callable[[], bool]) -> None:
-        """Goes on until all three are met, or a worker raises an alarm. Every fault is then over."""
+        """Goes on until all three are met or there is an alarm, and lets the last faults end."""
         deadline = time.monotonic() + seconds
         progress = Progress()
         decks = self._decks()
@@ -58,7 +59,7 @@ class Campaign:
             while time.monotonic() < deadline and not self._world.alarms():
                 self._await_fewer_than(2)
                 proven = {outcome.kind for outcome in self.outcomes if outcome.took_effect}
-                unproven = [kind for kind in KINDS if kind not in proven]
+                unproven = [kind for kind in self._kinds if kind not in proven]
                 if not unproven and has_done_enough():
                     break
                 self._deal(pool, self._dice.choice(unproven) if unproven else next(decks))
@@ -66,8 +67,8 @@ class Campaign:
 
     def _decks(self) -> Iterator[Kind]:
         """The first has each kind once, so that a short run meets them all."""
-        yield from self._dice.sample(KINDS, len(KINDS))
-        deck = [kind for kind in KINDS for _ in range(kind.weight)]
+        yield from self._dice.sample(self._kinds, len(self._kinds))
+        deck = [kind for kind in self._kinds for _ in range(kind.weight)]
         while True:
             yield from self._dice.sample(deck, len(deck))
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from chaos.campaign import Outcome
 from chaos.commits import Commit, Work
-from chaos.faults import KINDS
+from chaos.faults import Kind
 from chaos.pipelines import PIPELINES, Pipeline
 from chaos.report import Report
 
@@ -17,14 +17,16 @@ _LONGEST_PAUSE_SECONDS = 120
 _LEAST_WORK = {Work.ROWS: 5, Work.COMPACTION: 1, Work.EXPIRY: 1}
 
 
-def assess_faults(outcomes: Sequence[Outcome], commits: Sequence[Commit], report: Report) -> None:
+def assess_faults(
+    kinds: Sequence[Kind], outcomes: Sequence[Outcome], commits: Sequence[Commit], report: Report
+) -> None:
     dealt = Counter(outcome.kind for outcome in outcomes)
     effective = Counter(outcome.kind for outcome in outcomes if outcome.took_effect)
-    rows = [(kind.name, dealt[kind], effective[kind]) for kind in KINDS]
+    rows = [(kind.name, dealt[kind], effective[kind]) for kind in kinds]
     report.tabulate(
         ["fault", "dealt", "took effect"], [*rows, ("all", dealt.total(), effective.total())]
     )
-    for kind in KINDS:
+    for kind in kinds:
         if not effective[kind]:
             report.findings.append(f"{kind.name} never {'took effect' if dealt[kind] else 'ran'}")
 

@@ -48,7 +48,7 @@ def terminate(world: World, dice: Random) -> bool:
         was_reading = _soon(seat.has_read)
         # It exits with 1 if another fault keeps it from its last commit.
         if (code := seat.end(signal.SIGTERM)) not in (0, 1) and was_reading:
-            seat.alarm(f"exited with {code} at SIGTERM")
+            seat.alarm(f"exited with {code} at SIGTERM: {seat.worker.log_tail(1)}")
         seat.start()
         return was_reading
 
