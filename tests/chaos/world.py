@@ -9,6 +9,8 @@ from pathlib import Path
 from random import Random
 
 from confluent_kafka import KafkaException
+from pyiceberg.schema import Schema
+from pyiceberg.types import LongType, NestedField
 
 from chaos.broker import LinkedBroker
 from chaos.commits import CatalogProxy, Commit, Work
@@ -71,6 +73,8 @@ class World:
         self.catalog = Catalog.rest(catalog_url, f"${{env:{CATALOG_VARIABLE}}}").on_s3(
             store_url, f"${{env:{STORE_VARIABLE}}}"
         )
+        # A cold catalog takes longer over its first table than the connectors wait.
+        self.catalog.create_table("warm_up.warm_up", Schema(NestedField(1, "id", LongType())))
         registry = resources.enter_context(Registry())
         self.broker.await_started()
         self._kafka = Kafka(self.broker.direct_address)
@@ -89,7 +93,7 @@ class World:
         background = resources.enter_context(ThreadPoolExecutor(1))
         self._feeding: Future[None] = background.submit(self.feed.run, self._done)
         resources.callback(self._done.set)
-        wait_for("each connector's first commit", self._have_all_committed)
+        wait_for("each connector's first commit", self._have_all_committed, 3 * PATIENCE_SECONDS)
 
     def alarms(self) -> list[str]:
         """Is to be called often, since it also keeps the proxies from hoarding requests."""
