@@ -270,3 +270,18 @@ def test_offsets_survive_when_only_a_rewrite_is_left(scenario, rewriter, expirer
 
     assert len(feed.expected) == 510
     feed.check()
+
+
+def test_expiry_does_not_hide_a_rollback_that_is_not_yet_on_record(scenario):
+    feed = Tended(scenario, keeping(1))
+    feed.fill(1, 2)
+    table = scenario.table()
+    table.manage_snapshots().rollback_to_snapshot(feed.snapshot_ids()[0]).commit()
+    table.overwrite(table.scan().to_arrow())
+
+    assert feed.run()["snapshots_expired"] == 0
+
+    feed.commit()
+    scenario.await_table(3)
+    feed.check()
+    assert feed.run()["snapshots_expired"] > 0

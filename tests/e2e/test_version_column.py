@@ -155,3 +155,20 @@ def test_a_table_that_is_replaced_forgets_the_versions_of_its_deleted_keys(scena
     feed.apply(put(1, 10))
 
     assert feed.rows() == [(1, 10)]
+
+
+def test_a_rollback_forgets_the_versions_of_later_deletes_when_older_snapshots_are_gone(scenario):
+    feed = Feed(scenario, BY_LSN)
+    feed.apply(debezium("c", item(9, 9), lsn=1))
+    feed.apply(debezium("c", item(8, 8), lsn=2))
+    first, second = history(scenario.table())
+    scenario.table().maintenance.expire_snapshots().by_id(first.snapshot_id).commit()
+    feed.apply(debezium("c", item(1, 1), lsn=3), debezium("d", before=item(1, 1), lsn=4))
+    stop(feed.connector)
+    scenario.table().manage_snapshots().rollback_to_snapshot(second.snapshot_id).commit()
+
+    feed.connector.resume()
+    feed.commit()
+
+    assert feed.rows() == [(8, 8), (9, 9)]
+    assert feed.report("changes")["stale"] == 0

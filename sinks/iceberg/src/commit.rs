@@ -16,7 +16,6 @@ use crate::processing::{self, Evidence};
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
 use crate::upkeep::Terms;
-use crate::upsert::graves;
 
 /// What a session holds: all that it may commit for.
 #[derive(Default)]
@@ -217,8 +216,7 @@ impl<F: Fn(&Table) -> Result<Option<Turn>> + Send> Author for Deciding<'_, F> {
         // After a rollback or a change of offsets, the processors have state to set right.
         let (evidence, ends) = (Evidence::of_no_rows(empties_table), Offsets::new());
         let entries = evidence.entries((target, table), checkpoint.epoch, &ends, None)?;
-        let of_keys =
-            if empties_table { graves::forgotten(table, branch) } else { Notes::default() };
+        let of_keys = target.deleted_keys(table, empties_table);
         let notes = Notes { checkpoint: Some(checkpoint), of_others, ..of_keys };
         Ok(Some(processing::note(entries, branch, notes)))
     }

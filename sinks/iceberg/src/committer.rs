@@ -95,6 +95,8 @@ impl Author for Round<'_> {
             Some(upserts) => upserts.revise(target, table, draft).await?,
             None => Notes::default(),
         };
+        let notes =
+            if notes.summary.is_empty() { target.deleted_keys(table, false) } else { notes };
         // A survey vouches for idle partitions only against frontiers that are older than it is.
         let changed_at =
             UNIX_EPOCH + Duration::from_millis(table.metadata.last_updated_ms().unsigned_abs());

@@ -14,10 +14,11 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::checkpoint::Place;
+use crate::commit::Notes;
 use crate::config::TableConfig;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
-use crate::upsert::{KAFKA_KEY, TableKey, kafka_key_property};
+use crate::upsert::{KAFKA_KEY, TableKey, graves, kafka_key_property};
 use crate::{Shared, audit, definition, processing, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
@@ -94,6 +95,14 @@ impl Target {
     /// The key of upserts when the table was last seen. Fails if it can take none.
     pub(crate) fn key(&self) -> Result<Option<Arc<TableKey>>> {
         self.seen.lock().key.clone().transpose().map_err(|why| self.unusable(why))
+    }
+
+    /// The versions of deleted keys, for a snapshot that adds none.
+    pub(crate) fn deleted_keys(&self, table: &Table, is_emptied: bool) -> Notes {
+        match self.config.keyed.iter().any(|keyed| keyed.version_column.is_some()) {
+            true => graves::carried(table, &self.place.branch, is_emptied),
+            false => Notes::default(),
+        }
     }
 
     /// The files of the branch in this version of the table: all of them if it has keys, and

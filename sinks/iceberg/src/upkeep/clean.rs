@@ -25,6 +25,10 @@ impl Runner<'_> {
             self.run.skipped = Some("snapshot expiry, which needs format version 2 or later");
         }
         let plan = |table: Table| async move {
+            // Until a snapshot records a rollback, only the old ones show it.
+            if target.place.read(&table)?.is_some_and(|stored| stored.shows_rollback) {
+                return Ok(None);
+            }
             let retention = Terms::longest(target, &table)?.of_snapshots();
             let planned =
                 blocking(move || Expiry::plan(&table, retention, Utc::now().timestamp_millis()));

@@ -43,10 +43,14 @@ struct Header {
     previous: Option<Link>,
 }
 
-/// What a snapshot that empties its table stores, so that no old version bars a new row.
-pub(crate) fn forgotten(table: &Table, branch: &str) -> Notes {
+/// What a snapshot stores that deletes no key. Each says it again, since the table's property would
+/// be too new after a rollback. One that empties the table lets no old version bar a new row.
+pub(crate) fn carried(table: &Table, branch: &str, is_emptied: bool) -> Notes {
     let none = Graves { v: VERSION, columns: String::new(), newest: None, truncated: None };
-    table.property(&property_key(KEY, branch)).map_or_else(Notes::default, |_| none.notes(branch))
+    let mut notes = none.notes(branch);
+    let stored = table.inherited(branch, KEY, &property_key(KEY, branch)).filter(|_| !is_emptied);
+    stored.into_iter().for_each(|text| notes.set(KEY, branch, text.to_owned()));
+    notes
 }
 
 impl Graves {
