@@ -182,7 +182,10 @@ impl Member<'_> {
             let outcome = tokio::select! {
                 biased;
                 event = next_event(&*self.membership, wishes) => event,
-                stint = start, if should_read => self.work(stint?).await,
+                stint = start, if should_read => match stint {
+                    Ok(stint) => self.work(stint).await,
+                    Err(error) => Err(error),
+                },
             };
             match outcome {
                 Ok(Event::Rebalance(rebalance)) => {

@@ -25,6 +25,8 @@ struct Toy {
     /// As a transform: the value to drop, the one to reject, and the one to panic at.
     rules: [u8; 3],
     has_assigned: Arc<Mutex<bool>>,
+    /// As a sink: what its next claim fails with.
+    refusal: Arc<Mutex<Option<Error>>>,
 }
 
 impl Plugin for Toy {
@@ -201,6 +203,7 @@ impl Sink for Toy {
     }
 
     async fn claim(&self, _: &Claim) -> Result<Box<dyn SinkSession>> {
+        self.refusal.lock().take().map_or(Ok(()), Err)?;
         Ok(Box::new(Toy { committed: self.committed.clone(), ..Toy::default() }))
     }
 }
@@ -336,4 +339,12 @@ async fn any_sink_can_repartition_by_key_and_a_bad_record_strands_no_parcel() {
     assert_eq!([writer(1), writer(2)], [writer(4), writer(5)]);
     assert!(place(1) < place(4) && place(2) < place(5));
     assert!(BTreeSet::from([1, 2, 3].map(writer)).len() > 1);
+}
+
+#[tokio::test]
+async fn a_claim_that_must_be_read_again_is_no_failure() {
+    let bench = Bench::new().await;
+    *bench.toy.refusal.lock() = Some(Error::reread("a commit is in doubt"));
+    assert_eq!(bench.run(("drop", "0"), ("drop", "0")).await, State::Running);
+    assert_eq!(bench.committed(), (LOG.to_vec(), Some(6)));
 }
