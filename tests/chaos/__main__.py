@@ -44,7 +44,7 @@ def main() -> int:
                 folder, resources, options.seed, options.workers, options.rate, dict(options.set)
             )
             run(world, options, folder, report)
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         report.findings.append(f"the run broke off:\n{traceback.format_exc()}")
     print(report)
     if report.findings or options.keep:

@@ -1,5 +1,6 @@
 """Reading and auditing tables with two libraries that we did not write."""
 
+import io
 import json
 import os
 import subprocess
@@ -171,7 +172,8 @@ def data_and_deletes(table: Table, branch: str = "main") -> tuple[list[Row], lis
     deletes: list[Row] = []
     for manifest in head.manifests(table.io) if head else []:
         with open_file(table, manifest.manifest_path) as stream:
-            entries: list[Any] = list(fastavro.reader(stream))
+            # From a store, each of the reader's small reads would be a request.
+            entries: list[Any] = list(fastavro.reader(io.BytesIO(stream.read())))
         for entry in entries:
             if entry["status"] != ManifestEntryStatus.DELETED:
                 # Format version 1 has data files alone, and no field that says so.
