@@ -78,9 +78,12 @@ impl Group {
         Ok(group)
     }
 
+    /// It asks through a new client. One that has lost all its connections keeps a dead broker as
+    /// the group's coordinator for such requests, and would wait for that for ever.
     async fn clients(&self, group: &str) -> Result<Vec<String>> {
-        let group = group.to_owned();
-        self.ask(move |member| admin::group_clients(member.client(), &group)).await
+        let (client, group) =
+            (provision::admin(self.config.connection(), &self.config.security)?, group.to_owned());
+        self.ask(move |_| admin::group_clients(client.inner(), &group)).await
     }
 
     /// Runs a blocking request. Its failure is an outage.

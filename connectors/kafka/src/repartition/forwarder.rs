@@ -1,7 +1,8 @@
 //! One task's transactions.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use fail::fail_point;
 use frazil_api::{Bookmark, Error, Forward, Forwarder, Part, Partition, Records, Result};
@@ -18,11 +19,13 @@ use crate::provision::MAX_MESSAGE_BYTES;
 const MAX_UNFLUSHED_BYTES: usize = 4 << 20;
 /// About what a record takes beside its payloads and headers.
 const RECORD_BYTES: usize = 256;
+/// For a call to report its own time-out.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Transactions {
     detour: Arc<Detour>,
     /// It is made for the first record.
-    producer: Option<BaseProducer<Deliveries>>,
+    producer: Option<Arc<BaseProducer<Deliveries>>>,
     is_open: bool,
     unflushed_bytes: usize,
     origin: Vec<u8>,
@@ -65,7 +68,7 @@ impl Forwarder for Transactions {
     fn send(&mut self, records: &Records<'_>, forward: &Forward) -> Result<()> {
         let producer = match &self.producer {
             Some(producer) => producer,
-            None => &*self.producer.insert(self.connect()?),
+            None => &*self.producer.insert(self.connect()?.into()),
         };
         let (detour, origins, index) = (&*self.detour, records.origins(), forward.index as usize);
         if !std::mem::replace(&mut self.is_open, true) {
@@ -104,7 +107,16 @@ impl Forwarder for Transactions {
         let (list, timeout) = (client::bookmark_list(bookmarks)?, self.detour.hop.timeout);
         self.detour.in_tenure(|member| {
             let generation = member.group_metadata().ok_or(KafkaError::Canceled)?;
-            producer.send_offsets_to_transaction(&list, &generation, timeout)
+            // Once all its connections were lost, this call can outlast its time-out for ever. The
+            // thread then keeps the producer, and the brokers end its transaction.
+            let ((reply, answer), producer) = (mpsc::channel(), producer.clone());
+            let send = move || {
+                _ = reply.send(producer.send_offsets_to_transaction(&list, &generation, timeout))
+            };
+            std::thread::Builder::new().spawn(send).map_err(|_| KafkaError::Canceled)?;
+            answer
+                .recv_timeout(timeout + GRACE)
+                .unwrap_or(Err(KafkaError::Global(Code::OperationTimedOut)))
         })?;
         // From here on, the next owner waits for the outcome before it reads the bookmarks.
         producer.commit_transaction(timeout).map_err(|error| self.detour.failed(error))?;
