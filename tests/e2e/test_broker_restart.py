@@ -1,10 +1,6 @@
 """The only broker goes away and comes back, so that every client loses all its connections."""
 
-from stack.kafka import Broker
-from stack.process import Process, java
-
-# A killed broker cannot register again until its session has ended.
-SHORT_SESSION = {"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500"}
+from stack.kafka import SHORT_SESSION, Broker
 
 
 def test_a_connector_claims_its_partitions_again_and_its_worker_exits_cleanly(scenario):
@@ -17,9 +13,7 @@ def test_a_connector_claims_its_partitions_again_and_its_worker_exits_cleanly(sc
     scenario.prove_recovery()
 
     broker.kill()
-    command = [*java("kafka", "kafka.Kafka"), str(folder / "server.properties")]
-    again = scenario.resources.enter_context(Process(command, folder / "again.log"))
-    again.await_log("Kafka Server started")
+    broker.start_again(scenario.resources)
     scenario.producer = scenario.new_producer()
     connector.pause()
     connector.resume()

@@ -4,7 +4,7 @@ import base64
 import subprocess
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,10 @@ log.cleaner.dedupe.buffer.size=4194304
 broker.session.timeout.ms=60000
 """
 
+# For a broker that is restarted: a killed one cannot register again until its session has ended.
+SHORT_SESSION = {"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500"}
+_STARTED = "Kafka Server started"
+
 
 class Broker(Process):
     """One KRaft node that keeps its data under `folder`."""
@@ -76,12 +80,24 @@ class Broker(Process):
         )
         properties.write_text(usual + as_properties(settings or {}))
         _format_storage(properties, format_arguments)
-        command = [*java("kafka", "kafka.Kafka", jvm_options), str(properties)]
-        super().__init__(command, folder / "kafka.log")
+        self._command = [*java("kafka", "kafka.Kafka", jvm_options), str(properties)]
+        self._lives = 1
+        super().__init__(self._command, folder / "kafka.log")
+
+    def await_started(self) -> None:
+        self.await_log(_STARTED)
+
+    def start_again(self, resources: ExitStack) -> Process:
+        """Starts a new process on the same data and ports, and returns it once it serves."""
+        self._lives += 1
+        log = self.log_path.with_name(f"kafka-{self._lives}.log")
+        process = resources.enter_context(Process(self._command, log))
+        process.await_log(_STARTED)
+        return process
 
     def await_ready(self) -> "Kafka":
         """Waits until topics and groups can be used, and returns a client."""
-        self.await_log("Kafka Server started")
+        self.await_started()
         kafka = Kafka(self.bootstrap_servers)
         # The first use of a group creates the offsets topic, which no test should wait for.
         kafka.create_topic("warm-up")

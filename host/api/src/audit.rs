@@ -76,6 +76,16 @@ impl Finding {
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), ..Self::default() }
     }
+
+    /// Says that there are so many of `what`, if there are any. That is a difference unless it has
+    /// an excuse.
+    pub fn note(&mut self, count: u64, what: &str, excuse: Option<&str>) {
+        match excuse {
+            _ if count == 0 => {}
+            Some(excuse) => self.unchecked.push(format!("{what}: {count}; {excuse}")),
+            None => self.differences.push(format!("{what}: {count}")),
+        }
+    }
 }
 
 /// Shows how far long work has come, and tells it when to stop.

@@ -97,36 +97,35 @@ impl Letters {
     pub(super) fn finding(self, is_tolerant: bool) -> Option<Finding> {
         let Self { places, rejected, passed_over, examples } = self;
         let mut finding = Finding::new("dead letters");
-        let mut say = |count: u64, what: &str, excuse: Option<&str>| match excuse {
-            _ if count == 0 => {}
-            Some(excuse) => finding.unchecked.push(format!("{what}: {count}; {excuse}")),
-            None => finding.differences.push(format!("{what}: {count}")),
-        };
         let unkept = if places.is_empty() { rejected } else { 0 };
-        say(
+        finding.note(
             unkept,
             "rejected records that were passed",
             is_tolerant.then_some("no dead-letter topic or table keeps them"),
         );
-        say(
+        finding.note(
             passed_over,
             "rejected records without a letter",
             Some("the offsets may have been moved over them"),
         );
         for place in &places {
             let name = if place.is_topic { "topic" } else { "table" };
-            say(
+            finding.note(
                 place.missing,
                 &format!("rejected records that the dead-letter {name} lacks"),
                 place.excuse(),
             );
-            say(
+            finding.note(
                 place.doubled(),
                 "letters that the dead-letter table has more than once",
                 place.excuse,
             );
             let read = if place.has_overflowed { place.hashes.len() as u64 } else { 0 };
-            say(read, &format!("letters of the {name} beyond the first"), Some("raise --memory"));
+            finding.note(
+                read,
+                &format!("letters of the {name} beyond the first"),
+                Some("raise --memory"),
+            );
         }
         let missing = places.iter().map(|place| place.missing).max().unwrap_or(unkept);
         let doubled = places.iter().map(Place::doubled).sum();

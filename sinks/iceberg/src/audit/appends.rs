@@ -44,19 +44,19 @@ impl Judge for Appends {
             ((records - lettered).saturating_sub(rows), rows.saturating_sub(records));
         match (record, row) {
             (Some(record), _) if in_doubt > 0 && lacking <= in_doubt && lacking + surplus > 0 => {
-                tally.undecided += lacking + surplus;
+                tally.counts.undecided += lacking + surplus;
                 tally.mention(&record, |_| format!("has {rows} rows, which may be right"));
             }
             (Some(record), _) if lacking > 0 => {
-                tally.missing += lacking;
+                tally.counts.missing += lacking;
                 keep(&mut self.missing, record);
             }
             (Some(record), _) if surplus > 0 => {
-                tally.doubled += surplus;
+                tally.counts.doubled += surplus;
                 tally.mention(&record, |_| format!("has {rows} rows"));
             }
             (None, Some(row)) => {
-                tally.unexplained += rows;
+                tally.counts.unexplained += rows;
                 keep(&mut self.unexplained, row);
             }
             _ => {}
@@ -73,8 +73,9 @@ impl Judge for Appends {
             match likest.filter(|(_, alike)| 2 * alike >= record.cells.len()) {
                 Some((at, _)) => {
                     let row = self.unexplained.swap_remove(at);
-                    (tally.missing, tally.unexplained) = (tally.missing - 1, tally.unexplained - 1);
-                    tally.changed += 1;
+                    tally.counts.missing -= 1;
+                    tally.counts.unexplained -= 1;
+                    tally.counts.changed += 1;
                     tally.mention(&record, |tally| tally.difference(&record.cells, &row));
                 }
                 None => tally.mention(&record, |_| "has no row".into()),

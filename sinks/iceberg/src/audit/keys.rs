@@ -65,8 +65,8 @@ impl Judge for Keys {
     /// A change that could not be read may then have been the last of any key.
     fn end_table(&mut self, tally: &mut Tally) {
         if self.has_shared_keys && tally.doubts.unread_records > 0 {
-            tally.undecided +=
-                std::mem::take(&mut tally.missing) + std::mem::take(&mut tally.changed);
+            tally.counts.undecided += std::mem::take(&mut tally.counts.missing)
+                + std::mem::take(&mut tally.counts.changed);
         }
     }
 
@@ -75,14 +75,14 @@ impl Judge for Keys {
         self.has_shared_keys |= all.endings.len() > 1;
         [&mut all, &mut unlettered].into_iter().for_each(|play| play.end(tally));
         if let (Some(last), true) = (all.endings.last(), rows > 1) {
-            tally.doubled += rows - 1;
+            tally.counts.doubled += rows - 1;
             return tally.mention(&last.change, |_| format!("has {rows} rows with its key"));
         }
         if all.allows(row.as_ref()) || unlettered.allows(row.as_ref()) {
             return;
         }
         let Some(Ending { change, cells, version }) = unlettered.endings.last() else {
-            tally.unexplained += rows;
+            tally.counts.unexplained += rows;
             let unforeseen = row.filter(|_| tally.doubts.unread_records == 0);
             return unforeseen
                 .iter()
@@ -98,9 +98,9 @@ impl Judge for Keys {
         let may_be_rejected = unlettered.has_orphan && row.is_none();
         let is_excused = all.is_loose || may_have_lost || may_be_rejected || has_other_sources;
         *match &row {
-            _ if is_excused => &mut tally.undecided,
-            None => &mut tally.missing,
-            Some(_) => &mut tally.changed,
+            _ if is_excused => &mut tally.counts.undecided,
+            None => &mut tally.counts.missing,
+            Some(_) => &mut tally.counts.changed,
         } += 1;
         tally.mention(change, |tally| match (cells, &row) {
             (Some(cells), Some(row)) => tally.difference(cells, row),

@@ -254,7 +254,10 @@ impl Audit for Auditor {
                 judge.end_key(tally);
             }
             let (judge, tally) = &mut cases[entry.table as usize];
-            *if entry.kind == Kind::Stored { &mut tally.rows } else { &mut tally.records } += 1;
+            match entry.kind {
+                Kind::Stored => tally.counts.rows += 1,
+                _ => tally.counts.records += 1,
+            }
             judge.add(entry, tally);
             meter.advance(1)
         })?;

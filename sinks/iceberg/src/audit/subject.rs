@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow_array::Array;
 use frazil_api::{Claim, Error, Meter, Origins, Partition, Result};
 use frazil_iceberg_table::data::values;
 use frazil_iceberg_table::{Inventory, RowKey, Scan, Table, deletes, read};
@@ -14,7 +13,7 @@ use super::entry::{Entry, Hashes, Kind, UNKNOWN};
 use super::sorter::Sorter;
 use crate::schema::raw;
 use crate::target::Target;
-use crate::upsert::{self, NO_VERSION, TableKey};
+use crate::upsert::{self, TableKey, version_at};
 use crate::write::Outcome;
 
 /// The deletes of so many files are in memory at a time.
@@ -107,15 +106,13 @@ impl Subject {
             for (row, position) in
                 (0..rows.num_rows()).zip(&mut positions).filter(|(_, at)| !deleted.contains(*at))
             {
-                let version =
-                    versions.as_ref().filter(|all| all.is_valid(row)).map(|all| all.value(row));
                 let entry = Entry {
                     table: self.number,
                     key: keys.as_ref().map_or_else(|| hashes.of_row(row), |keys| keys[row]),
                     source,
                     at: position.into(),
                     kind: Kind::Stored,
-                    version: version.unwrap_or(NO_VERSION),
+                    version: version_at(versions.as_ref(), row),
                     cells: hashes.cells(row),
                     ..Entry::default()
                 };

@@ -14,6 +14,12 @@ pub(super) struct Tally<'a> {
     pub doubts: Doubts,
     /// By their numbers.
     partitions: &'a [Partition],
+    pub counts: Counts,
+    examples: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
     pub records: u64,
     pub rows: u64,
     pub missing: u64,
@@ -23,26 +29,11 @@ pub(super) struct Tally<'a> {
     pub unexplained: u64,
     /// Mismatches that the table's history may explain.
     pub undecided: u64,
-    examples: Vec<String>,
 }
 
 impl<'a> Tally<'a> {
     pub(super) fn new(subject: &'a Subject, doubts: Doubts, partitions: &'a [Partition]) -> Self {
-        let ([records, rows, missing, doubled, changed, unexplained, undecided], examples) =
-            Default::default();
-        Self {
-            subject,
-            doubts,
-            partitions,
-            records,
-            rows,
-            missing,
-            doubled,
-            changed,
-            unexplained,
-            undecided,
-            examples,
-        }
+        Self { subject, doubts, partitions, counts: Counts::default(), examples: Vec::new() }
     }
 
     /// Notes an example, which is made of where the record or row is and of these words.
@@ -70,18 +61,8 @@ impl<'a> Tally<'a> {
     }
 
     pub(super) fn finding(self) -> Finding {
-        let Self {
-            subject,
-            doubts,
-            records,
-            rows,
-            missing,
-            doubled,
-            changed,
-            unexplained,
-            undecided,
-            ..
-        } = self;
+        let Self { subject, doubts, counts, .. } = self;
+        let Counts { records, rows, missing, doubled, changed, unexplained, undecided } = counts;
         let config = &subject.target.config;
         let branch = if config.branch == MAIN_BRANCH {
             String::new()
@@ -133,11 +114,8 @@ impl<'a> Tally<'a> {
         let in_transit = doubts.is_in_transit.then_some(
             "records may be under way in the repartition topic, so try again when none come",
         );
-        for (count, what, excuse) in kinds.into_iter().filter(|(count, ..)| *count > 0) {
-            match excuse.or(in_transit) {
-                Some(excuse) => finding.unchecked.push(format!("{what}: {count}; {excuse}")),
-                None => finding.differences.push(format!("{what}: {count}")),
-            }
+        for (count, what, excuse) in kinds {
+            finding.note(count, what, excuse.or(in_transit));
         }
         finding.unchecked.extend(doubts.unread);
         finding

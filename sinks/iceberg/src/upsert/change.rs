@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::{Array, Int64Array};
 use frazil_api::Charge;
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{LiveFile, RowKey};
@@ -11,6 +12,11 @@ use super::TableKey;
 
 /// The version of a change or a row that has none. It is below all others.
 pub(crate) const NO_VERSION: i64 = i64::MIN;
+
+/// The version of a row, given the version column if there is one.
+pub(crate) fn version_at(versions: Option<&Int64Array>, row: usize) -> i64 {
+    versions.filter(|versions| versions.is_valid(row)).map_or(NO_VERSION, |all| all.value(row))
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {

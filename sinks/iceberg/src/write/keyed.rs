@@ -13,7 +13,7 @@ use super::slot::Plan;
 use crate::committer::Committer;
 use crate::config::{Input, Keyed};
 use crate::schema::{Rules, raw};
-use crate::upsert::{Change, KafkaKey, Kind, NO_VERSION, Place, TableKey};
+use crate::upsert::{Change, KafkaKey, Kind, NO_VERSION, Place, TableKey, version_at};
 
 /// Makes the changes of one batch.
 pub(super) struct Changer<'a> {
@@ -78,7 +78,7 @@ impl Changer<'_> {
         let (gaps, old_keys) = (gaps.unwrap_or_default(), self.keys_before(batch));
 
         for (row, &index) in batch.indexes().iter().enumerate() {
-            let version = version(versions.as_ref(), row);
+            let version = version_at(versions.as_ref(), row);
             let key = match (misfits.get(&row), keys.get(row)) {
                 (Some(why), _) if self.names_key(why) => Err(format!("its key is unusable: {why}")),
                 (Some(why), _) => Err(why.to_string()),
@@ -133,7 +133,7 @@ impl Changer<'_> {
             };
             match key {
                 Some(key) => {
-                    self.push(index, key, version(versions.as_ref(), row), Kind::Delete);
+                    self.push(index, key, version_at(versions.as_ref(), row), Kind::Delete);
                     taken.push(row as u32);
                 }
                 None => self.reject(index, Error::record(self.null_key()))?,
@@ -145,7 +145,7 @@ impl Changer<'_> {
     pub(super) fn truncates(&mut self, batch: &Batch) -> Result<()> {
         let versions = self.versions(batch)?;
         for (row, &index) in batch.indexes().iter().enumerate() {
-            self.push(index, RowKey::default(), version(versions.as_ref(), row), Kind::Truncate);
+            self.push(index, RowKey::default(), version_at(versions.as_ref(), row), Kind::Truncate);
         }
         Ok(())
     }
@@ -226,8 +226,4 @@ pub(super) fn or_reject<T>(
         Err(error) if error.kind() == ErrorKind::Retry && table.is_set_aside() => Ok(None),
         other => other.map(Some),
     }
-}
-
-fn version(versions: Option<&Int64Array>, row: usize) -> i64 {
-    versions.filter(|versions| versions.is_valid(row)).map_or(NO_VERSION, |all| all.value(row))
 }

@@ -18,7 +18,7 @@ use super::store::Store;
 use super::{Entry, needed};
 use crate::schema::raw;
 use crate::upsert::graves::{Graves, Link};
-use crate::upsert::{NO_VERSION, Place, View};
+use crate::upsert::{Place, View, version_at};
 
 /// Entries that do not fit into memory are set aside in 2 to the power of this many ranges of keys.
 const RANGE_BITS: u32 = 10;
@@ -141,8 +141,7 @@ fn read_keys(
         for (at, (row, &key)) in (first..).zip(&keys).enumerate() {
             if deleted.next_if_eq(&row).is_none() && of_key.iter().all(|column| column.is_valid(at))
             {
-                let versions = versions.as_ref().filter(|versions| versions.is_valid(at));
-                let version = versions.map_or(NO_VERSION, |versions| versions.value(at));
+                let version = version_at(versions.as_ref(), at);
                 intake.push(Entry { key, place: Place { file, row }, version })?;
             }
         }
