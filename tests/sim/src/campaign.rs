@@ -15,6 +15,10 @@ const REPLAY_EVERY: u64 = 10;
 /// So many seeds must have had every kind of event between them.
 const SEEDS_FOR_ALL_EVENTS: u64 = 100;
 const MEMORY_DISK: &str = "/dev/shm";
+/// One thread runs at a time and a process is short-lived, so one heap that only grows is fastest.
+const MALLOC_TUNING: &str = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=60000:\
+    glibc.malloc.top_pad=0x1000000:glibc.malloc.trim_threshold=0x40000000:\
+    glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.hugetlb=1";
 
 #[derive(Default)]
 struct Totals {
@@ -92,6 +96,7 @@ fn play(seed: u64, core: usize) -> Result<Trace, String> {
         tempfile::tempdir_in(MEMORY_DISK).map_err(|error| format!("{MEMORY_DISK}: {error}"))?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("frazil-sim").args(["--play", &seed.to_string()]).env_clear().current_dir(&folder);
+    command.env("GLIBC_TUNABLES", MALLOC_TUNING);
     let output = machine::prepare(&mut command, core).output();
     let output =
         output.map_err(|error| format!("cannot start a process with fixed addresses: {error}"))?;

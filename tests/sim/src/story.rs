@@ -1,19 +1,23 @@
 //! One seed's run: records and faults for a while, and then calm until all is committed.
 
+use std::fmt::Debug;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use frazil_api::Journal;
-use frazil_runtime::State;
 use rand::{random_bool, random_range};
+use tracing::Level;
 use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::judge::trust_avro_names;
 use crate::machine::{self, Process};
 use crate::node::{self, Setup, nodes};
 use crate::operator::Order;
 use crate::outsider;
-use crate::plan::{CONNECTOR, Plan, any};
+use crate::plan::{Plan, any};
 use crate::services::SimJournal;
 use crate::world::{self, Event, note, stamp, violate, world};
 
@@ -48,11 +52,26 @@ enum Condition {
     Down { until: Duration, has_disk: bool },
 }
 
+/// A connector that fails logs an error, and nothing else does.
+struct NoFailure;
+
+impl<S: tracing::Subscriber> Layer<S> for NoFailure {
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        if *event.metadata().level() == Level::ERROR {
+            event.record(&mut |_: &_, why: &dyn Debug| {
+                violate("progress", format_args!("the connector has {why:?}"))
+            });
+        }
+    }
+}
+
 pub(crate) fn play(seed: u64) -> Result<(), String> {
     machine::start(seed);
+    trust_avro_names();
     std::panic::set_hook(Box::new(|panic| violate("panic", panic.to_string().replace('\n', " "))));
     let timer: fn(&mut Writer<'_>) -> std::fmt::Result = |writer| writer.write_str(&stamp());
-    tracing_subscriber::fmt().with_timer(timer).with_ansi(false).with_target(false).init();
+    let log = tracing_subscriber::fmt().with_timer(timer).with_ansi(false).with_target(false);
+    log.finish().with(NoFailure).init();
 
     let mut story = Story::new(Plan::draw());
     while machine::now() < FAULTS_LAST {
@@ -125,13 +144,6 @@ impl Story {
         let running: Vec<Process> = running.map(|seat| seat.process).collect();
         world().group.coordinate(self.plan.partitions, &running, step);
         world().land_late_commits();
-        for node in nodes().iter().filter(|node| running.contains(&node.process)) {
-            if let Ok(State::Failed(trace)) =
-                node.worker.info(CONNECTOR).map(|info| info.status.state)
-            {
-                violate("progress", format_args!("the connector has failed: {trace}"));
-            }
-        }
     }
 
     fn produce(&mut self) {

@@ -7,21 +7,48 @@ use arrow_array::Array;
 use arrow_cast::display::array_value_to_string;
 use bytes::Bytes;
 use futures::FutureExt;
-use iceberg::spec::{DataContentType, DataFile, FormatVersion, Manifest, ManifestList, Snapshot};
+use iceberg::spec::Snapshot;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use roaring::RoaringTreemap;
+use serde::Deserialize;
 
+use super::avro::Containers;
 use crate::services::path_of;
 use crate::world::violate;
 
 /// Its values that are not null, as text, by the names of their columns.
 pub(super) type Row = BTreeMap<String, String>;
 
+/// The status of an entry whose file has left the table.
+const REMOVED: i32 = 2;
+/// The content of a file that holds rows, and not deletes.
+const DATA: i32 = 0;
+
+#[derive(Deserialize)]
+struct Manifest {
+    manifest_path: String,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    status: i32,
+    data_file: DataFile,
+}
+
+#[derive(Clone, Deserialize)]
+struct DataFile {
+    content: i32,
+    file_path: String,
+    referenced_data_file: Option<String>,
+    content_offset: Option<i64>,
+}
+
 /// What has been read. A file never changes.
 #[derive(Default)]
 pub(super) struct Files {
+    avro: Containers,
     manifests: BTreeMap<String, Vec<DataFile>>,
     rows: BTreeMap<String, Vec<Arc<Row>>>,
 }
@@ -33,34 +60,29 @@ pub(super) struct Contents {
 }
 
 impl Files {
-    pub(super) fn read(
-        &mut self,
-        store: &InMemory,
-        snapshot: &Snapshot,
-        version: FormatVersion,
-    ) -> Contents {
-        let list =
-            ManifestList::parse_with_version(&fetch(store, snapshot.manifest_list()), version);
+    pub(super) fn read(&mut self, store: &InMemory, snapshot: &Snapshot) -> Contents {
         let (mut locations, mut live) =
             (BTreeSet::from([snapshot.manifest_list().to_owned()]), Vec::new());
-        for manifest in list.expect("it is a manifest list").entries() {
-            let location = &manifest.manifest_path;
-            let bytes = fetch(store, location);
-            live.extend_from_slice(self.manifests.entry(location.clone()).or_insert_with(|| {
-                let manifest = Manifest::parse_avro(&bytes).expect("it is a manifest");
-                let alive = manifest.entries().iter().filter(|entry| entry.is_alive());
-                alive.map(|entry| entry.data_file().clone()).collect()
-            }));
-            locations.insert(location.clone());
+        for Manifest { manifest_path } in self.avro.read(&fetch(store, snapshot.manifest_list())) {
+            let bytes = fetch(store, &manifest_path);
+            live.extend_from_slice(self.manifests.entry(manifest_path.clone()).or_insert_with(
+                || {
+                    let entries = self.avro.read::<Entry>(&bytes).into_iter();
+                    entries
+                        .filter(|entry| entry.status != REMOVED)
+                        .map(|entry| entry.data_file)
+                        .collect()
+                },
+            ));
+            locations.insert(manifest_path);
         }
-        locations.extend(live.iter().map(|file| file.file_path().to_owned()));
+        locations.extend(live.iter().map(|file| file.file_path.clone()));
 
-        let (data, deletes): (Vec<_>, Vec<_>) =
-            live.iter().partition(|file| file.content_type() == DataContentType::Data);
+        let (data, deletes): (Vec<_>, Vec<_>) = live.iter().partition(|file| file.content == DATA);
         let deleted: BTreeSet<(String, u64)> =
             deletes.into_iter().flat_map(|file| self.deleted(store, file)).collect();
         let mut rows = Vec::new();
-        for location in data.into_iter().map(|file| file.file_path().to_owned()) {
+        for location in data.into_iter().map(|file| file.file_path.clone()) {
             let numbered = self.rows(store, &location).iter().zip(0..);
             rows.extend(
                 numbered
@@ -73,16 +95,15 @@ impl Files {
 
     /// Each deleted row, as its file and its position there.
     fn deleted(&mut self, store: &InMemory, file: &DataFile) -> Vec<(String, u64)> {
-        let (Some(offset), Some(of)) = (file.content_offset(), file.referenced_data_file()) else {
-            let rows = self.rows(store, file.file_path()).iter();
+        let (Some(offset), Some(of)) = (file.content_offset, &file.referenced_data_file) else {
+            let rows = self.rows(store, &file.file_path).iter();
             return rows
                 .map(|row| (row["file_path"].clone(), row["pos"].parse().expect("it is a number")))
                 .collect();
         };
         // The vector follows its length and a magic number.
-        let vector = RoaringTreemap::deserialize_from(
-            &fetch(store, file.file_path())[offset as usize + 8..],
-        );
+        let vector =
+            RoaringTreemap::deserialize_from(&fetch(store, &file.file_path)[offset as usize + 8..]);
         vector.expect("it is a deletion vector").into_iter().map(|at| (of.clone(), at)).collect()
     }
 

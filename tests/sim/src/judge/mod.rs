@@ -10,6 +10,7 @@
 //! | `letters` | A bad record has one dead letter by the time that a table passes it |
 //! | `files` | No snapshot names a file that is gone |
 
+mod avro;
 mod files;
 mod model;
 
@@ -20,6 +21,7 @@ use frazil_api::Bookmark;
 use iceberg::spec::{Operation, Snapshot, TableMetadata};
 use serde_json::Value;
 
+pub(crate) use self::avro::trust_avro_names;
 use self::files::{Files, Row};
 use self::model::{Model, checkpoint};
 use crate::operator::Order;
@@ -80,7 +82,7 @@ impl World {
             ),
         );
 
-        let contents = self.judge.files.read(&self.files, head, after.format_version());
+        let contents = self.judge.files.read(&self.files, head);
         self.judge.locations.insert(head.snapshot_id(), contents.locations);
         let Some(&table) = self.plan.tables.iter().find(|table| table.name == name) else {
             return self.check_letters(&contents.rows);
