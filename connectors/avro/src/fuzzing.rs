@@ -20,12 +20,18 @@ pub fn schema(input: &[u8]) -> usize {
     parsed.is_ok_and(|own| Decoder::new(&own.into(), SchemaId::Number(1)).is_ok()).into()
 }
 
-/// The first line is a schema, and each other is a record. A bad one must not harm its neighbours.
+/// The first line is a schema. Records follow, each after a byte with its length. A bad one must not
+/// harm its neighbours.
 pub fn datums(input: &[u8]) -> usize {
-    let mut lines = input.split(|&byte| byte == b'\n');
-    let text = String::from_utf8_lossy(lines.next().unwrap_or_default());
+    let mut parts = input.splitn(2, |&byte| byte == b'\n');
+    let text = String::from_utf8_lossy(parts.next().unwrap_or_default());
     let Ok(schema) = Schema::parse(&text, &[]).map(Arc::new) else { return 0 };
-    let payloads: Vec<Vec<u8>> = lines.take(8).map(|datum| [&PREFIX, datum].concat()).collect();
+    let mut rest = parts.next().unwrap_or_default();
+    let datums = std::iter::from_fn(|| {
+        let length = usize::from(*rest.split_off_first()?);
+        rest.split_off(..length.min(rest.len()))
+    });
+    let payloads: Vec<Vec<u8>> = datums.take(8).map(|datum| [&PREFIX, datum].concat()).collect();
     let together = convert(&schema, &payloads, None);
     let alone: Vec<_> = payloads.chunks(1).flat_map(|one| convert(&schema, one, None)).collect();
     assert!(together == alone, "a record's row depends on its neighbours");
@@ -68,7 +74,7 @@ fn convert(
         }
         next = converted.end;
     }
-    assert!(rows.len() + rejected.len() <= records.len(), "a record is both taken and rejected");
+    assert_eq!(rows.len() + rejected.len(), records.len(), "each is either taken or rejected");
     rows
 }
 
@@ -78,7 +84,7 @@ fn the_targets_reach_their_parsers() {
         [schema(b"[\"A\"]\n{\"type\":\"fixed\",\"name\":\"A\",\"size\":1}"), schema(b"[\"A\"]")],
         [1, 0]
     );
-    assert_eq!(datums(b"\"string\"\n\x02a\n\x04a\n\x02\xff\n\x00"), 2);
+    assert_eq!(datums(b"\"string\"\n\x02\x02a\x02\x04a\x02\x02\xff\x01\x00"), 2);
     assert_eq!(
         [framing(b"\n\0\0\0\0\x01\x02a"), framing(b"\0\0\0\0\x01\n\x02a"), framing(b"\n\x02a")],
         [1, 1, 0]

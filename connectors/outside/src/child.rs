@@ -186,27 +186,13 @@ impl Running {
         body: &[Vec<u8>],
         deadline: Instant,
     ) -> Result<(T, Vec<u8>), Fault> {
-        let (mut input, mut output) = (Timed(&self.input, deadline), Timed(&self.output, deadline));
-        let header = request.to_string();
+        let (mut input, header) = (Timed(&self.input, deadline), request.to_string());
         let lengths = [header.len(), body.iter().map(Vec::len).sum()]
             .map(|length| (length as u32).to_le_bytes());
         input.write_all(&[lengths.as_flattened(), header.as_bytes()].concat())?;
         body.iter().try_for_each(|part| input.write_all(part))?;
 
-        let mut lengths = [[0; 4]; 2];
-        output.read_exact(lengths.as_flattened_mut())?;
-        let [header_bytes, body_bytes] = lengths.map(|length| u32::from_le_bytes(length) as usize);
-        if header_bytes > MAX_HEADER_BYTES || body_bytes > MAX_BODY_BYTES {
-            return Err(Fault::Nonsense(format!(
-                "it announces {header_bytes} bytes of header and {body_bytes} of body, and the limits \
-                 are 16 and 256 MiB; only messages may go to standard output"
-            )));
-        }
-        let mut read = |bytes| -> io::Result<Vec<u8>> {
-            let mut buffer = vec![0; bytes];
-            output.read_exact(&mut buffer).map(|()| buffer)
-        };
-        Ok((parse(&read(header_bytes)?)?, read(body_bytes)?))
+        read_reply(Timed(&self.output, deadline))
     }
 
     /// Gives how it exited, if it did so by itself, and its last lines of standard error.
@@ -229,7 +215,26 @@ impl Running {
     }
 }
 
-pub(crate) fn parse<T: DeserializeOwned>(header: &[u8]) -> Result<T, Fault> {
+pub(crate) fn read_reply<T: DeserializeOwned>(
+    mut output: impl Read,
+) -> Result<(T, Vec<u8>), Fault> {
+    let mut lengths = [[0; 4]; 2];
+    output.read_exact(lengths.as_flattened_mut())?;
+    let [header_bytes, body_bytes] = lengths.map(|length| u32::from_le_bytes(length) as usize);
+    if header_bytes > MAX_HEADER_BYTES || body_bytes > MAX_BODY_BYTES {
+        return Err(Fault::Nonsense(format!(
+            "it announces {header_bytes} bytes of header and {body_bytes} of body, and the limits \
+             are 16 and 256 MiB; only messages may go to standard output"
+        )));
+    }
+    let mut read = |bytes| -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; bytes];
+        output.read_exact(&mut buffer).map(|()| buffer)
+    };
+    Ok((parse(&read(header_bytes)?)?, read(body_bytes)?))
+}
+
+fn parse<T: DeserializeOwned>(header: &[u8]) -> Result<T, Fault> {
     let nonsense = |error| Fault::Nonsense(format!("its header is not the JSON expected: {error}"));
     let header = Value::Object(serde_json::from_slice(header).map_err(nonsense)?);
     match Option::<String>::deserialize(&header["error"]).map_err(nonsense)? {

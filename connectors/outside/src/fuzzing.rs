@@ -5,24 +5,27 @@ use std::sync::Arc;
 use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, DictionaryArray, ListArray, RecordBatch, StringArray};
 use frazil_api::{Batch, Record, RecordsBuilder};
+use serde_json::Value;
 
-use crate::{child, records, transform};
+use crate::manifest::Description;
+use crate::{child, transform};
 
-/// The first line is the header of a transform's reply. Its body is the request's, with the bytes
-/// that the rest of the input sets. Tells if the reply is taken.
+/// Reads the input as a whole message. Then it frames the first line as a header and the rest as a
+/// body, so that their lengths are right. Tells if that is taken as a description or a transform's reply.
 pub fn reply(input: &[u8]) -> bool {
+    _ = child::read_reply::<Value>(input);
     let mut parts = input.splitn(2, |&byte| byte == b'\n');
-    let Ok(header) = child::parse(parts.next().unwrap_or_default()) else { return false };
-    let batch = batch();
-    let mut body = records::encode(&batch, false).expect("it is a batch").concat();
-    for &[high, low, byte] in parts.next().unwrap_or_default().as_chunks().0 {
-        let at = usize::from(u16::from_be_bytes([high, low])) % body.len();
-        body[at] = byte;
-    }
-    let made = transform::result(&batch, &header, body);
+    let parts = [(); 2].map(|()| parts.next().unwrap_or_default());
+    let lengths = parts.map(|part| (part.len() as u32).to_le_bytes());
+    let message = [lengths.as_flattened(), &parts.concat()].concat();
+
+    let is_description =
+        child::read_reply(&*message).is_ok_and(|(header, _)| Description::read(header).is_ok());
+    let Ok((header, body)) = child::read_reply(&*message) else { return is_description };
+    let made = transform::result(&batch(), &header, body);
     let columns = made.iter().flatten().flat_map(|made| made.values().columns());
     columns.for_each(|column| column.to_data().validate_full().expect("it is valid"));
-    made.is_ok()
+    is_description || made.is_ok_and(|made| made.is_some())
 }
 
 fn batch() -> Batch {
@@ -39,6 +42,10 @@ fn batch() -> Batch {
 }
 
 #[test]
-fn the_target_reaches_its_parsers() {
-    assert_eq!([&b"{}"[..], b"{}\n\0\x07\x7f", b"[]"].map(reply), [true, false, false]);
+fn the_seeds_are_taken_until_they_are_cut_short() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fuzz/seeds/plugin-reply");
+    for seed in std::fs::read_dir(folder).unwrap() {
+        let seed = std::fs::read(seed.unwrap().path()).unwrap();
+        assert_eq!([reply(&seed), reply(&seed[..seed.len() / 2])], [true, false]);
+    }
 }

@@ -28,7 +28,7 @@ pub(crate) enum Role {
 }
 
 #[derive(Deserialize)]
-struct Description {
+pub(crate) struct Description {
     kind: Role,
     name: String,
     version: Option<String>,
@@ -84,6 +84,16 @@ pub(crate) struct Launch {
     pub needs_keys: bool,
 }
 
+impl Description {
+    pub(crate) fn read(reply: serde_json::Value) -> Result<Self, String> {
+        let own = Self::deserialize(reply).map_err(|error| error.to_string())?;
+        match is_name(&own.name) && own.settings.iter().all(|setting| is_name(&setting.name)) {
+            true => Ok(own),
+            false => Err("a name must have 1 to 200 letters, digits, `.`, `_`, `$` or `-`".into()),
+        }
+    }
+}
+
 impl Manifest {
     pub(crate) fn ask(path: &Path) -> Result<Self> {
         let mut child = Child::spawn(path, &path.display().to_string(), DESCRIBE_TIMEOUT)?;
@@ -97,14 +107,7 @@ impl Manifest {
             )));
         }
         let description =
-            Description::deserialize(reply).map_err(|error| child.nonsense("describe", error))?;
-        if !is_name(&description.name) || !description.settings.iter().all(|own| is_name(&own.name))
-        {
-            return Err(child.nonsense(
-                "describe",
-                "a name must have 1 to 200 letters, digits, `.`, `_`, `$` or `-`",
-            ));
-        }
+            Description::read(reply).map_err(|why| child.nonsense("describe", why))?;
         let description: &'static Description = Box::leak(description.into());
         let of_host = [TIMEOUT]
             .into_iter()

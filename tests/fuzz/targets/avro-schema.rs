@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = frazil_avro::fuzzing::schema(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    frazil_avro::fuzzing::schema(input);
+});

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = frazil::fuzzing::config(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    frazil::fuzzing::config(input);
+});

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = frazil_iceberg_table::spill_run(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    frazil_iceberg_table::spill_run(input);
+});
