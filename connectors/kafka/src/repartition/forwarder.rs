@@ -50,6 +50,9 @@ impl Transactions {
             .set("message.max.bytes", MAX_MESSAGE_BYTES)
             .set("queue.buffering.max.kbytes", "131072");
         properties.remove("socket.timeout.ms");
+        // A new bootstrap would leave the client waiting for a forgotten broker as the group's
+        // coordinator. It needs none, since a producer that fails is replaced.
+        properties.set("metadata.recovery.strategy", "none");
         let producer: BaseProducer<_> =
             client::create(properties, &config.security, Deliveries::default())?;
         producer.context().observer.authorize(producer.client(), &config.security);
@@ -107,8 +110,8 @@ impl Forwarder for Transactions {
         let (list, timeout) = (client::bookmark_list(bookmarks)?, self.detour.hop.timeout);
         self.detour.in_tenure(|member| {
             let generation = member.group_metadata().ok_or(KafkaError::Canceled)?;
-            // Once all its connections were lost, this call can outlast its time-out for ever. The
-            // thread then keeps the producer, and the brokers end its transaction.
+            // If the group's last coordinator has left the cluster, this call can ignore its time-out.
+            // The thread then keeps the producer, and the brokers end its transaction.
             let ((reply, answer), producer) = (mpsc::channel(), producer.clone());
             let send = move || {
                 _ = reply.send(producer.send_offsets_to_transaction(&list, &generation, timeout))
