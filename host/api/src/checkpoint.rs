@@ -127,7 +127,7 @@ impl Checkpoint {
                 )));
             }
         }
-        self.epoch += 1;
+        self.epoch = self.epoch.saturating_add(1);
         change.starts.iter().for_each(|(partition, &start)| self.set(partition, start, claim));
         Ok(self)
     }

@@ -152,7 +152,7 @@ impl Facts<'_> {
 
     /// The floor of a partition that the order has left alone, if it was valid before.
     pub(crate) fn renewed(&self, old: &Bookmark) -> Option<Bookmark> {
-        let mark = Mark::of(old).filter(|mark| mark.epoch + 1 == self.epoch)?;
+        let mark = Mark::of(old).filter(|mark| mark.epoch.checked_add(1) == Some(self.epoch))?;
         Some(Mark { epoch: self.epoch, ..mark }.at(old.offset))
     }
 

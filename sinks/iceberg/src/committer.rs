@@ -196,11 +196,12 @@ impl Committer {
     }
 
     /// Notes that an outage keeps the table from taking rows of this schema, and sets it aside if
-    /// that has lasted and others are waiting.
+    /// that has lasted and others are waiting. An audit would never get the rows that were passed.
     pub(crate) fn note_unready(&self, writer: &SchemaRef) {
         let since = self.unready.lock().get_or_insert_with(|| (writer.clone(), Instant::now())).1;
         let may_lack_branch = self.claimed().is_none() && self.target.place.branch != MAIN_BRANCH;
-        if since.elapsed() >= PATIENCE && !may_lack_branch && self.has_rivals() {
+        let must_wait = may_lack_branch || self.target.shared.is_audit;
+        if since.elapsed() >= PATIENCE && !must_wait && self.has_rivals() {
             *self.backlog.lock() = Backlog::SetAside(Some(writer.clone()));
         }
     }

@@ -32,3 +32,9 @@ fn the_target_reaches_its_parser() {
     let seed = include_bytes!("../../../../tests/fuzz/seeds/stored-offsets/rolled-back");
     assert_eq!([stored_offsets(seed), stored_offsets(&seed[1..])], [true, false]);
 }
+
+#[test]
+fn the_highest_count_of_revisits_does_not_overflow() {
+    let topics = r#"{"t":{"id":"A","next":{"0":30},"revisits":{"0":9223372036854775807}}}"#;
+    assert!(stored_offsets(format!(r#"{{"v":1,"epoch":0,"topics":{topics}}}"#).as_bytes()));
+}

@@ -253,7 +253,8 @@ impl Checkpoint {
                 && self.next(partition) > Some(end - 1)
                 && let Some(topic) = self.topics.get_mut(&*partition.topic)
             {
-                *topic.revisits.entry(partition.index).or_default() += 1;
+                let count = topic.revisits.entry(partition.index).or_default();
+                *count = count.wrapping_add(1);
             }
         }
     }

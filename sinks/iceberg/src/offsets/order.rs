@@ -40,7 +40,7 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
     }
     let tables = claim::load_all(&targets).await?;
     let checkpoints = claim::read_all(&targets, &tables, Place::read_to_alter)?;
-    let epoch = claim::newest_epoch(&ledger, &checkpoints) + 1;
+    let epoch = claim::newest_epoch(&ledger, &checkpoints).saturating_add(1);
 
     let (mut starts, mut topic_ids) = (change.starts.clone(), claim.topic_ids.clone());
     if change.is_reset {
