@@ -7,14 +7,16 @@ import subprocess
 import pyarrow as pa
 import pytest
 import requests
+from confluent_kafka import Producer
 from offsets import alter, await_floor_at_end, ingest, read_on, stop, two_tables
 from repartition import Hop
 from verification import LETTERS, faults, of_table, report, said, verify
 
-from scenario import NO_TIMED_COMMITS, on_both_catalogs
+from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
 from schemas import EVENT, array, event, map_of, optional, record
 from stack.proxy import ANY_REQUEST
 from stack.tables import live_files, local_path
+from stack.waiting import PATIENCE_SECONDS
 
 
 def append(scenario, *rows, name=None):
@@ -166,6 +168,39 @@ def test_every_rejected_record_must_have_its_letters(scenario):
     assert "partition 0 offset 12 is rejected" in said(letters, "examples")
 
 
+@on_catalogs("rest")
+def test_a_letter_that_a_delete_file_hides_is_missing(scenario, spark):
+    connector = filled(scenario, config=scenario.tolerant())
+    scenario.producer.send_raw(scenario.topic, [b"bad", b"worse"])
+    read_on(scenario)
+    name = scenario.dead_letter_table
+    spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ('write.update.mode'='merge-on-read')")
+
+    spark.sql(f"UPDATE {name} SET reason = 'seen' WHERE offset = 10")
+    verify(scenario, connector, "equal")
+
+    spark.sql(f"UPDATE {name} SET connector = 'other' WHERE offset = 10")
+    assert verify(scenario, connector, "different")[LETTERS]["counts"]["missing"] == 1
+
+
+@pytest.mark.parametrize("proof", ["table", "headers"])
+def test_another_connectors_letter_does_not_pass_a_lost_row(scenario, proof):
+    config = scenario.tolerant(table=proof == "table", topic=True)
+    headers = {"errors.deadletterqueue.context.headers.enable": str(proof == "headers")}
+    connector = filled(scenario, 1, {**config, **headers}, partitions=1)
+    (taken,) = scenario.kafka.read(scenario.topic)
+    scenario.producer.send_raw(scenario.topic, [b"bad"])
+    read_on(scenario)
+    producer = Producer({"bootstrap.servers": scenario.kafka.bootstrap_servers})
+    theirs = {"__connect.errors.connector.name": "other"}
+    producer.produce(scenario.dead_letter_topic, taken.value(), taken.key(), headers=theirs)
+    assert producer.flush(PATIENCE_SECONDS) == 0
+
+    scenario.table().delete("id = 0")
+
+    assert faults(of_table(scenario, connector, "different")) == {"missing": 1}
+
+
 def test_records_that_were_dropped_are_not_passed(scenario):
     connector = filled(scenario, config=scenario.tolerant(table=False))
     scenario.producer.send_raw(scenario.topic, [b"bad"])
@@ -305,6 +340,18 @@ def test_whatever_keeps_it_from_looking_ends_with_2_and_a_reason(scenario):
 
     connector.worker.kill()
     assert "is not answering" in report(scenario, connector)["error"]
+
+
+def test_a_table_that_cannot_take_rows_is_not_left_out(scenario):
+    (_, broken), config = two_tables(scenario)
+    connector = stop(filled(scenario, config=config))
+    with scenario.catalog.load(broken).transaction() as change:
+        change.set_properties({"write.parquet.compression-codec": "lzo"})
+
+    answer = report(scenario, connector)
+
+    assert answer["verdict"] == "unknown"
+    assert broken in answer["error"]
 
 
 def test_a_terminal_sees_progress_and_words_and_a_client_that_leaves_ends_the_work(scenario):

@@ -129,6 +129,14 @@ def test_an_update_that_has_no_row_to_complete_it_needs_a_letter(scenario):
     assert faults(finding(feed, "unknown")) == {"undecided": 1}
 
 
+def test_a_value_that_no_change_gives_is_not_passed(scenario):
+    feed = Feed(scenario, DEBEZIUM | dict(scenario.tolerant()))
+    feed.apply(debezium("c", item(1, 1)), debezium("u", item(2, 2, PLACEHOLDER)))
+    forge(feed, item(2, 2, "made up"))
+
+    assert faults(finding(feed, "unknown")) == {"undecided": 1}
+
+
 def test_another_writers_row_with_a_higher_version_may_have_won(scenario):
     feed = Feed(scenario, versioned())
     feed.apply(put(1, 7))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{
-    Context, DeadLetter, DeadLetterQueue, Error, Key, Kind, Refused, Result, Settings,
+    Context, DeadLetter, DeadLetterQueue, Error, Key, Kind, Origins, Refused, Result, Settings,
 };
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -50,6 +50,14 @@ pub(crate) struct DeadLetterTopic {
 }
 
 impl DeadLetterTopic {
+    /// Without headers of its own, a letter may have those that its record came with.
+    pub(crate) fn is_foreign(&self, origins: &Origins, index: usize) -> bool {
+        let names = origins.headers(index);
+        let last = names.filter(|(name, _)| *name == b"__connect.errors.connector.name").last();
+        let own = Some(self.context.connector().as_bytes());
+        self.has_context_headers && last.is_some_and(|(_, connector)| connector != own)
+    }
+
     /// `kafka` is missing if the connector's other Kafka settings were refused.
     pub(crate) fn read(
         settings: &Settings,

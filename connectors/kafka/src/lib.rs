@@ -23,8 +23,8 @@ mod topics;
 use std::sync::Arc;
 
 use frazil_api::{
-    Config, Context, DeadLetterQueue, Key, Log, Membership, Plugin, Refused, Result, Settings,
-    Source, SourcePlugin, async_trait,
+    Config, Context, DeadLetterQueue, Key, Log, Membership, Origins, Plugin, Refused, Result,
+    Settings, Source, SourcePlugin, async_trait,
 };
 
 use crate::config::KafkaConfig;
@@ -79,6 +79,10 @@ impl Source for KafkaSource {
 
     fn dead_letter_topic(&self) -> Option<&str> {
         self.dead_letters.as_ref().map(|topic| topic.name.as_str())
+    }
+
+    fn is_foreign_letter(&self, origins: &Origins, index: usize) -> bool {
+        self.dead_letters.as_ref().is_some_and(|topic| topic.is_foreign(origins, index))
     }
 }
 

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use crate::{DeadLetterQueue, Error, Offsets, Partition, Records, Repartitioner, Result, TopicIds};
+use crate::{
+    DeadLetterQueue, Error, Offsets, Origins, Partition, Records, Repartitioner, Result, TopicIds,
+};
 
 /// A connector's partitioned log.
 #[async_trait]
@@ -29,6 +31,11 @@ pub trait Source: Send + Sync {
     /// The topic in which those letters can be read, with their records' keys and values.
     fn dead_letter_topic(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether a record of that topic is known to be another connector's letter.
+    fn is_foreign_letter(&self, _origins: &Origins, _index: usize) -> bool {
+        false
     }
 }
 

@@ -13,7 +13,8 @@ use arrow_array::{
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use frazil_api::{DeadLetter, Error, Partition, Result};
-use frazil_iceberg_table::read;
+use frazil_iceberg_table::deletes::Positions;
+use frazil_iceberg_table::{LiveFile, Table, read};
 use iceberg::spec::{DataFile, Datum};
 
 use crate::committer::Committer;
@@ -119,45 +120,66 @@ impl Stored {
 
 /// The offsets, from `first` on, of the partition's letters in the table. Blocks.
 fn offsets_from(target: &Target, partition: &Partition, first: i64) -> Result<HashSet<i64>> {
-    let mut offsets = HashSet::new();
-    visit_from(target, first, &mut |topic, index, offset| {
-        offsets.extend((topic == &*partition.topic && index == partition.index).then_some(offset));
-    })?;
-    Ok(offsets)
-}
-
-/// Gives the topic, partition and offset of each of the connector's letters from `first` on. Blocks.
-pub(crate) fn visit_from(
-    target: &Target,
-    first: i64,
-    visit: &mut dyn FnMut(&str, i32, i64),
-) -> Result<()> {
-    let context = &target.shared.context;
-    let Some(table) = context.block_on(target.load())? else { return Ok(()) };
-    let ids = POSITION.map(|name| table.metadata.current_schema().field_id_by_name(name));
-    let [Some(connector), Some(topic), Some(index), Some(offset)] = ids else {
-        return Err(Error::fatal(format!("it needs the columns {}", POSITION.join(", "))));
-    };
+    let (context, mut offsets) = (&target.shared.context, HashSet::new());
+    let Some(table) = context.block_on(target.load())? else { return Ok(offsets) };
+    let reader = Reader::new(target, &table)?;
+    let [.., offset] = reader.ids;
     let is_below = |file: &DataFile| {
         file.upper_bounds().get(&offset).is_some_and(|highest| *highest < Datum::long(first))
     };
     let files = context.block_on(table.data_files(&target.place.branch, |file| !is_below(file)));
     for file in files.map_err(|error| target.remedy(error))? {
-        let batches = read::columns(&table, &file, &[connector, topic, index, offset]);
+        // A letter that somebody has deleted is not to be written again.
+        reader.visit(&file, &Positions::new(), &mut |topic, index, offset| {
+            let is_wanted = topic == &*partition.topic && index == partition.index;
+            offsets.extend((is_wanted && offset >= first).then_some(offset));
+        })?;
+    }
+    Ok(offsets)
+}
+
+/// Reads which records the letters in a table are about.
+pub(crate) struct Reader<'a> {
+    target: &'a Target,
+    table: &'a Table,
+    /// The field ids of [`POSITION`].
+    ids: [i32; 4],
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(target: &'a Target, table: &'a Table) -> Result<Self> {
+        let ids = POSITION.map(|name| table.metadata.current_schema().field_id_by_name(name));
+        let [Some(connector), Some(topic), Some(index), Some(offset)] = ids else {
+            return Err(Error::fatal(format!("it needs the columns {}", POSITION.join(", "))));
+        };
+        Ok(Self { target, table, ids: [connector, topic, index, offset] })
+    }
+
+    /// Gives the topic, partition and offset of each of the connector's letters in a file. Blocks.
+    pub(crate) fn visit(
+        &self,
+        file: &LiveFile,
+        deleted: &Positions,
+        visit: &mut dyn FnMut(&str, i32, i64),
+    ) -> Result<()> {
+        let (target, mut positions) = (self.target, 0..);
+        let batches = read::columns(self.table, file, &self.ids);
         for batch in batches.map_err(|error| target.remedy(error))? {
             let batch = batch.map_err(|error| target.remedy(error))?;
             let column = |at: usize, ty| arrow_cast::cast(&batch[at], &ty);
             let (connectors, topics) = (column(0, DataType::Utf8)?, column(1, DataType::Utf8)?);
             let (indexes, offsets) = (column(2, DataType::Int32)?, column(3, DataType::Int64)?);
-            for (row, &offset) in offsets.as_primitive::<Int64Type>().values().iter().enumerate() {
-                if offset >= first
-                    && connectors.as_string::<i32>().value(row) == context.connector()
-                {
-                    let index = indexes.as_primitive::<Int32Type>().value(row);
-                    visit(topics.as_string::<i32>().value(row), index, offset);
+            for (row, position) in (0..offsets.len()).zip(&mut positions) {
+                let connector = connectors.as_string::<i32>().value(row);
+                if connector == target.shared.context.connector() && !deleted.contains(position) {
+                    visit(
+                        topics.as_string::<i32>().value(row),
+                        indexes.as_primitive::<Int32Type>().value(row),
+                        offsets.as_primitive::<Int64Type>().value(row),
+                    );
                 }
             }
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use frazil_api::{
-    Audit, Charge, DeadLetter, Finding, MemoryBudget, Part, Partition, Records, Result,
+    Audit, Charge, DeadLetter, Finding, MemoryBudget, Part, Partition, Records, Result, Source,
 };
 
 use super::replay::Replay;
@@ -61,7 +61,7 @@ impl Letters {
             places.push(place.sorted(replay.memory));
         }
         if let Some(topic) = pipeline.source.dead_letter_topic() {
-            places.push(read_topic(topic, replay)?.sorted(replay.memory));
+            places.push(read_topic(&*pipeline.source, topic, replay)?.sorted(replay.memory));
         }
         Ok(Self { places, rejected: 0, passed_over: 0, examples: Vec::new() })
     }
@@ -73,7 +73,10 @@ impl Letters {
 
     /// Whether a record has a letter that no other has claimed.
     pub(super) fn claim(&mut self, records: &Records<'_>, index: usize) -> bool {
-        let filled = self.places.iter_mut().filter(|place| !place.hashes.is_empty());
+        // The topic may have a like record's letter, so a complete table has the last word.
+        let is_sure = self.places.iter().any(|place| !place.is_topic && place.excuse().is_none());
+        let heard = self.places.iter_mut().filter(|place| !(is_sure && place.is_topic));
+        let filled = heard.filter(|place| !place.hashes.is_empty());
         filled.map(|place| usize::from(place.take(records, index, Use::Alibi))).sum::<usize>() > 0
     }
 
@@ -194,7 +197,7 @@ impl Place {
     }
 }
 
-fn read_topic(topic: &str, replay: &Replay) -> Result<Place> {
+fn read_topic(source: &dyn Source, topic: &str, replay: &Replay) -> Result<Place> {
     let mut place = Place::new(true, replay.memory);
     let survey = replay.runtime.block_on(replay.log.survey(&[Arc::from(topic)].into()))?;
     let retained = replay.retained(&survey.partitions(|name, _| name == topic))?;
@@ -204,7 +207,9 @@ fn read_topic(topic: &str, replay: &Replay) -> Result<Place> {
         place.excuse = Some("retention has deleted some of its letters");
     }
     let gaps = replay.run("reading dead letters", retained, &mut |records, range| {
-        range.clone().for_each(|index| place.add(place.hash(records, index)));
+        let own =
+            range.clone().filter(|&index| !source.is_foreign_letter(records.origins(), index));
+        own.for_each(|index| place.add(place.hash(records, index)));
         Ok(range.end)
     })?;
     if gaps.values().any(|&count| count > 0)

@@ -89,6 +89,7 @@ fn verify(pipeline: &Pipeline, runtime: &Handle, meter: &Meter) -> Result<Vec<Fi
         stages: Stages::new(pipeline),
         audit: &mut *audit,
         letters: &mut letters,
+        lettered: Vec::new(),
     };
     let wanted = read.iter().map(|(partition, own)| (partition.clone(), own.offsets.clone()));
     let gaps = replay.run("reading records", wanted.collect(), &mut |records, range| {
@@ -124,6 +125,8 @@ struct Rehearsal<'a> {
     stages: Stages,
     audit: &'a mut dyn Audit,
     letters: &'a mut Letters,
+    /// The records not yet taken that have claimed a letter, which a second try would not find.
+    lettered: Vec<u32>,
 }
 
 impl Rehearsal<'_> {
@@ -131,18 +134,19 @@ impl Rehearsal<'_> {
     fn pass(&mut self, records: &Records<'_>, range: Range<usize>) -> Result<usize> {
         let mut rejected = Rejected::new(Policy { is_tolerant: true, ..self.pipeline.policy });
         let prepared = self.stages.prepare(records, range.clone(), &mut rejected)?;
-        let lettered =
-            (range.start..prepared.end).filter(|&index| self.letters.claim(records, index));
-        let lettered: Vec<u32> = lettered.map(|index| index as u32).collect();
+        let first = self.lettered.last().map_or(range.start, |&last| last as usize + 1);
+        let claiming = (first..prepared.end).filter(|&index| self.letters.claim(records, index));
+        self.lettered.extend(claiming.map(|index| index as u32));
         let culprit = (Stage::Sink, self.pipeline.sink_name);
-        self.audit.take(&prepared.batches, &lettered, &mut rejected.by(culprit))?;
+        self.audit.take(&prepared.batches, &self.lettered, &mut rejected.by(culprit))?;
         for letter in rejected.into_letters(records) {
             if self.audit.has_judged(&letter.origins.partition(letter.index), letter.offset()) {
                 self.letters.expect(records, &letter);
-            } else if lettered.binary_search(&(letter.index as u32)).is_err() {
+            } else if self.lettered.binary_search(&(letter.index as u32)).is_err() {
                 self.letters.passed_over += 1;
             }
         }
+        self.lettered.retain(|&index| index as usize >= prepared.end);
         Ok(prepared.end)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, ErrorKind, Log, MemoryBudget, Meter, Partition, Records, Result};
+use frazil_api::{Error, ErrorKind, Fetch, Log, MemoryBudget, Meter, Partition, Records, Result};
 use tokio::runtime::Handle;
 
 use crate::backoff::Backoff;
@@ -59,30 +59,14 @@ impl Replay<'_> {
             (self.log.reader(&starts, reserved.bytes())?, Instant::now());
         while let Some((waiting, _)) = left.iter().find(|(_, offsets)| !offsets.is_empty()) {
             let mut obstacle = Error::retry(format!("no records of {waiting} come"));
-            let mut passed = 0;
-            match reader.poll(POLL_TIMEOUT) {
-                Ok(fetch) => {
-                    for records in &fetch.records {
-                        for (partition, run) in runs(records) {
-                            let (Some(own), Some(gaps)) =
-                                (left.get_mut(&partition), gaps.get_mut(&partition))
-                            else {
-                                continue;
-                            };
-                            let offsets = &records.origins().offsets()[run.clone()];
-                            let wanted = offsets.partition_point(|&offset| offset < own.end);
-                            self.take_all(records, run.start..run.start + wanted, take)?;
-                            *gaps = gaps.saturating_sub(wanted as u64);
-                            passed += pass(own, offsets[offsets.len() - 1] + 1);
-                        }
-                    }
-                    for (partition, end) in fetch.ends {
-                        passed += left.get_mut(&partition).map_or(0, |own| pass(own, end));
-                    }
+            let passed = match reader.poll(POLL_TIMEOUT) {
+                Ok(fetch) => self.take_fetch(&fetch, &mut left, &mut gaps, take)?,
+                Err(error) if error.kind() == ErrorKind::Retry => {
+                    obstacle = error;
+                    0
                 }
-                Err(error) if error.kind() == ErrorKind::Retry => obstacle = error,
                 Err(error) => return Err(error),
-            }
+            };
             self.meter.advance(passed)?;
             if passed > 0 {
                 moved_at = Instant::now();
@@ -91,6 +75,34 @@ impl Replay<'_> {
             }
         }
         Ok(gaps)
+    }
+
+    /// Takes the records that are in the stretches. Returns how many offsets it has passed.
+    fn take_fetch(
+        &self,
+        fetch: &Fetch<'_>,
+        left: &mut Stretches,
+        gaps: &mut BTreeMap<Partition, u64>,
+        take: &mut Take,
+    ) -> Result<u64> {
+        let mut passed = 0;
+        for records in &fetch.records {
+            for (partition, run) in runs(records) {
+                let Some((own, gaps)) = left.get_mut(&partition).zip(gaps.get_mut(&partition))
+                else {
+                    continue;
+                };
+                let offsets = &records.origins().offsets()[run.clone()];
+                let wanted = offsets.partition_point(|&offset| offset < own.end);
+                self.take_all(records, run.start..run.start + wanted, take)?;
+                *gaps = gaps.saturating_sub(wanted as u64);
+                passed += pass(own, offsets[offsets.len() - 1] + 1);
+            }
+        }
+        for (partition, end) in &fetch.ends {
+            passed += left.get_mut(partition).map_or(0, |own| pass(own, *end));
+        }
+        Ok(passed)
     }
 
     /// Waits out a short outage of a stage.

@@ -65,14 +65,15 @@ impl Judge for Appends {
 
     /// A missing row and a row of no record are one changed row if half their columns agree.
     fn end_table(&mut self, tally: &mut Tally) {
-        for record in std::mem::take(&mut self.missing) {
+        let Self { missing, mut unexplained, .. } = std::mem::take(self);
+        for record in missing {
             let likeness =
                 |row: &Entry| row.cells.iter().zip(&record.cells).filter(|(a, b)| a == b).count();
             let likest =
-                self.unexplained.iter().map(likeness).enumerate().max_by_key(|(_, alike)| *alike);
+                unexplained.iter().map(likeness).enumerate().max_by_key(|(_, alike)| *alike);
             match likest.filter(|(_, alike)| 2 * alike >= record.cells.len()) {
                 Some((at, _)) => {
-                    let row = self.unexplained.swap_remove(at);
+                    let row = unexplained.swap_remove(at);
                     tally.counts.missing -= 1;
                     tally.counts.unexplained -= 1;
                     tally.counts.changed += 1;
@@ -82,9 +83,7 @@ impl Judge for Appends {
             }
         }
         if tally.doubts.unread_records == 0 {
-            self.unexplained
-                .iter()
-                .for_each(|row| tally.mention(row, |_| "is of no record".into()));
+            unexplained.iter().for_each(|row| tally.mention(row, |_| "is of no record".into()));
         }
     }
 }

@@ -81,6 +81,12 @@ impl Judge for Keys {
         if all.allows(row.as_ref()) || unlettered.allows(row.as_ref()) {
             return;
         }
+        if let Some(row) =
+            row.as_ref().filter(|row| all.resembles(row) || unlettered.resembles(row))
+        {
+            tally.counts.undecided += 1;
+            return tally.mention(row, |_| "has values that its changes leave open".into());
+        }
         let Some(Ending { change, cells, version }) = unlettered.endings.last() else {
             tally.counts.unexplained += rows;
             let unforeseen = row.filter(|_| tally.doubts.unread_records == 0);
@@ -174,7 +180,13 @@ impl Play {
         let Some(row) = row else {
             return self.may_be_absent || self.endings.is_empty() || cells.any(|own| own.is_none());
         };
-        cells.flatten().any(|own| own.iter().zip(&row.cells).all(|(&a, &b)| a == UNKNOWN || a == b))
+        cells.flatten().any(|own| own == row.cells)
+    }
+
+    /// Whether it has the row's values as far as it knows them.
+    fn resembles(&self, row: &Entry) -> bool {
+        let mut cells = self.endings.iter().filter_map(|ending| ending.cells.as_deref());
+        cells.any(|own| own.iter().zip(&row.cells).all(|(&a, &b)| a == UNKNOWN || a == b))
     }
 }
 

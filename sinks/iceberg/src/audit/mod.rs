@@ -5,7 +5,7 @@
 //!
 //! | Step | Module |
 //! |---|---|
-//! | One version of each table | [`frozen`] |
+//! | One version of each table | [`frozen`], [`files`] |
 //! | The offsets that it answers for | [`coverage`] |
 //! | The entries | [`subject`], [`entry`], [`sorter`] |
 //! | The judges | [`appends`], [`keys`] |
@@ -14,6 +14,7 @@
 mod appends;
 mod coverage;
 mod entry;
+mod files;
 mod frozen;
 mod keys;
 mod sorter;
@@ -32,6 +33,7 @@ use frazil_api::{
 use self::appends::Appends;
 use self::coverage::Doubts;
 use self::entry::{Entry, Kind};
+use self::files::Files;
 use self::frozen::Frozen;
 use self::keys::Keys;
 use self::sorter::Sorter;
@@ -59,7 +61,8 @@ trait Judge {
     /// Hears that the entries since the last call are all those with their key.
     fn end_key(&mut self, tally: &mut Tally);
 
-    fn end_table(&mut self, _tally: &mut Tally) {}
+    /// Lets go of all that it has kept, since many tables may follow.
+    fn end_table(&mut self, tally: &mut Tally);
 }
 
 pub(crate) struct Auditor {
@@ -158,7 +161,7 @@ impl Audit for Auditor {
         let Some(name) = &self.shared.config.dead_letter_table else { return Ok(None) };
         let target = Target::of_dead_letters(&self.shared, name);
         let visit = &mut |topic: &str, index, offset| visit(Partition::new(topic, index), offset);
-        dead_letters::visit_from(&target, 0, visit).map_err(|error| target.blame(error))?;
+        visit_letters(&target, visit).map_err(|error| target.blame(error))?;
         let is_altered = self.subjects.iter().any(|subject| subject.coverage.epoch() > 0);
         Ok(match self.shared.config.options.repartition_topic {
             Some(_) => {
@@ -252,6 +255,9 @@ impl Audit for Auditor {
             {
                 let (judge, tally) = &mut cases[table as usize];
                 judge.end_key(tally);
+                if table != entry.table {
+                    judge.end_table(tally);
+                }
             }
             let (judge, tally) = &mut cases[entry.table as usize];
             match entry.kind {
@@ -261,16 +267,23 @@ impl Audit for Auditor {
             judge.add(entry, tally);
             meter.advance(1)
         })?;
-        let findings = cases.into_iter().map(|(mut judge, mut tally)| {
-            judge.end_key(&mut tally);
-            judge.end_table(&mut tally);
-            tally.finding()
-        });
+        if let Some((judge, tally)) = last.map(|(table, _)| &mut cases[table as usize]) {
+            judge.end_key(tally);
+            judge.end_table(tally);
+        }
+        let findings = cases.into_iter().map(|(_, tally)| tally.finding());
         let ((count, reason), mut others) = (self.homeless, Finding::new("other tables"));
         others.unchecked.push(format!("records whose tables are absent or retired: {count}"));
         others.examples.push(reason);
         Ok(findings.chain((count > 0).then_some(others)).collect())
     }
+}
+
+/// Gives the position of each of the connector's letters that the table has now.
+fn visit_letters(target: &Target, visit: &mut dyn FnMut(&str, i32, i64)) -> Result<()> {
+    let Some(table) = target.shared.context.block_on(target.load())? else { return Ok(()) };
+    let reader = dead_letters::Reader::new(target, &table)?;
+    Files::list(target, &table)?.visit(|file, deleted| reader.visit(file, deleted, visit))
 }
 
 /// It has no partitions if there is none.

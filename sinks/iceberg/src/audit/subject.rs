@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use frazil_api::{Claim, Error, Meter, Origins, Partition, Result};
 use frazil_iceberg_table::data::values;
-use frazil_iceberg_table::{Inventory, RowKey, Scan, Table, deletes, read};
+use frazil_iceberg_table::{LiveFile, RowKey, Table, deletes, read};
 
 use super::Floors;
 use super::coverage::Coverage;
 use super::entry::{Entry, Hashes, Kind, UNKNOWN};
+use super::files::Files;
 use super::sorter::Sorter;
 use crate::schema::raw;
 use crate::target::Target;
 use crate::upsert::{self, TableKey, version_at};
 use crate::write::Outcome;
 
-/// The deletes of so many files are in memory at a time.
-const FILES_AT_ONCE: usize = 64;
 /// Each change is held against each.
 const MAX_TRUNCATES: usize = 10_000;
 
@@ -60,39 +59,25 @@ impl Subject {
         if self.files.is_some() {
             return Ok(());
         }
-        let (context, inventory) = (&self.target.shared.context, Inventory::default());
-        let (memory, branch) = (context.memory(), &self.target.place.branch);
-        let inventory = context
-            .block_on(inventory.at_head(&self.table, branch, memory.limit() / 8))
-            .map_err(Error::fatal)?;
-        if inventory.is_partial() {
-            return Err(Error::fatal(
-                "it has more files than --memory has room for; compact it first",
-            ));
-        }
-        let (scans, _charge) = (inventory.scans(), memory.charge(inventory.memory_size()));
-        meter.begin("reading rows", scans.iter().map(|scan| scan.file.rows).sum());
-        let mut numbers = 0..;
-        for some in scans.iter().collect::<Vec<_>>().chunks(FILES_AT_ONCE) {
-            let deleted =
-                deletes::deleted(&self.table, some, memory.limit() / 16).map_err(Error::fatal)?;
-            for ((scan, deleted), number) in some.iter().zip(&deleted).zip(&mut numbers) {
-                self.scan_file((number, scan), deleted, sorter, meter)?;
-            }
-        }
-        self.files = Some(scans.iter().map(|scan| scan.file.location.clone()).collect());
+        let (files, mut number) = (Files::list(&self.target, &self.table)?, 0);
+        meter.begin("reading rows", files.scans.iter().map(|scan| scan.file.rows).sum());
+        files.visit(|file, deleted| {
+            number += 1;
+            self.scan_file((number - 1, file), deleted, sorter, meter)
+        })?;
+        self.files = Some(files.scans.iter().map(|scan| scan.file.location.clone()).collect());
         Ok(())
     }
 
     fn scan_file(
         &self,
-        (source, scan): (u32, &Scan),
+        (source, file): (u32, &LiveFile),
         deleted: &deletes::Positions,
         sorter: &mut Sorter,
         meter: &Meter,
     ) -> Result<()> {
         let (schema, mut positions) = (self.table.metadata.current_schema(), 0..);
-        let batches = read::rows(&self.table, &scan.file, schema.as_struct().fields(), None);
+        let batches = read::rows(&self.table, file, schema.as_struct().fields(), None);
         for rows in batches.map_err(Error::fatal)? {
             let rows = rows.map_err(Error::fatal)?;
             let (hashes, mut keys, mut versions) = (Hashes::of(&rows)?, None, None);
