@@ -4,7 +4,7 @@ import pytest
 
 from schemas import array, encode, fixed, logical, optional, record
 from stack.producer import framed
-from stack.tables import read_rows
+from stack.tables import read_rows, read_rows_in_java
 
 SCHEMA = record(
     "Reading",
@@ -106,6 +106,8 @@ def test_text_that_is_not_a_uuid_is_rejected_after_the_good_row_is_stored(scenar
     assert [str(field.field_type) for field in table.schema().fields] == ["uuid", "fixed[4]"]
     assert [(str(row["ref"]), row["tag"]) for row in read_rows(table)] == [(good, b"abcd")]
     assert len(list(table.scan(row_filter=f"ref = '{good}'").plan_files())) == 1
+    # PyArrow cannot compare UUIDs, so only Java can take the filter as far as the row.
+    assert read_rows_in_java(scenario.catalog, scenario.table_name, ref=good) == read_rows(table)
 
 
 def test_a_value_that_does_not_fit_its_column_is_never_stored_as_another(scenario):

@@ -15,7 +15,7 @@ from pyiceberg.types import LongType, NestedField, StringType
 from scenario import NO_TIMED_COMMITS
 from schemas import EVENT, array, decimal, map_of, optional, record
 from stack.catalogs import CREATE_NAMESPACE
-from stack.tables import live_files, local_path, read_rows
+from stack.tables import ids_in, live_files, local_path, read_rows
 
 CODEC = "write.parquet.compression-codec"
 
@@ -141,7 +141,10 @@ def test_bounds_and_counts_cover_every_row_group(scenario):
     table = commit_everything(scenario, connector)
 
     files = live_files(table)
-    assert max(parquet(file).num_row_groups for file in files) >= 3
+    (with_extremes,) = [parquet(file) for file in files if 1501 in ids_in(file)]
+    assert with_extremes.num_row_groups >= 3
+    outer_groups = with_extremes.read_row_groups([0, with_extremes.num_row_groups - 1], ["id"])
+    assert {1500, 1501}.isdisjoint(outer_groups["id"].to_pylist())
     for file in files:
         for name in ["id", "amount", "ratio", "label", "level"]:
             assert_metrics_hold(file, table.schema().find_field(name))

@@ -60,6 +60,7 @@ def test_bad_records_of_each_stage_get_one_letter_through_a_restart(scenario):
         (52, bad[2], "VALUE_CONVERTER"),
     ]
     assert "note" in letters[0]["reason"]
+    assert letters[1]["reason"]
     assert "4040" in letters[2]["reason"]
     assert {each.value() for each in scenario.kafka.read(scenario.dead_letter_topic)} == set(bad)
 

@@ -140,8 +140,9 @@ def test_two_tasks_take_alternating_versions_inside_one_commit(scenario):
         scenario.producer.send(scenario.topic, new, news, scenario.partitions)
         expected += [*(row | {"b": None} for row in olds), *news]
 
-    scenario.start({"tasks.max": "2"})
+    table = scenario.commit_to_the_end(scenario.start(NO_TIMED_COMMITS | {"tasks.max": "2"}))
 
+    assert len(table.snapshots()) == 1
     assert scenario.await_rows(20) == sorted(expected, key=lambda row: row["id"])
     assert types(scenario.table()) == {"id": "long", "a": "string", "b": "string"}
 
@@ -250,14 +251,21 @@ def test_an_old_writers_plain_value_goes_into_the_unions_member(scenario):
 
 
 def test_a_new_union_branch_shifts_no_value(scenario):
-    old = record("R", id="long", reading=["null", "boolean", "string"])
-    new = record("R", id="long", reading=["null", "boolean", "long", "string"])
-    steps = [(old, "a"), (new, 7), (new, "b"), (old, True)]
+    old = record("R", id="long", reading=["null", "boolean", "double", "string"])
+    new = record("R", id="long", reading=["null", "boolean", "long", "double", "string"])
+    steps = [(old, "a"), (old, 0.5), (new, 7), (new, 1.5), (new, "b"), (old, True), (old, None)]
 
     rows = ingest(scenario, [(s, {"id": n, "reading": v}) for n, (s, v) in enumerate(steps)])
 
-    present = [{k: v for k, v in row["reading"].items() if v is not None} for row in rows]
-    assert present == [{"string": "a"}, {"long": 7}, {"string": "b"}, {"boolean": True}]
+    assert rows.pop()["reading"] is None
+    assert [{k: v for k, v in row["reading"].items() if v is not None} for row in rows] == [
+        {"string": "a"},
+        {"double": 0.5},
+        {"long": 7},
+        {"double": 1.5},
+        {"string": "b"},
+        {"boolean": True},
+    ]
 
 
 def test_an_empty_record_gets_its_column_with_its_first_field(scenario):

@@ -4,12 +4,14 @@ import json
 import socket
 
 import pytest
+from offsets import stop
 
 from scenario import NO_TIMED_COMMITS, on_catalogs
 from schemas import EVENT, encode, event
 from stack.producer import framed
 from stack.tables import stored_offsets
 from stack.waiting import wait_for
+from stack.worker import Connector
 
 QUICK_METADATA = {"consumer.override.metadata.max.age.ms": "500"}
 
@@ -218,7 +220,8 @@ def test_a_group_with_a_member_that_is_not_frazil_is_refused(scenario, assignor)
 
 
 @on_catalogs("sqlite")
-def test_a_connector_stops_during_a_rebalance_on_a_deleted_topic(scenario):
+@pytest.mark.parametrize("end", [stop, Connector.delete], ids=["stopped", "deleted"])
+def test_a_connector_stops_during_a_rebalance_on_a_deleted_topic(scenario, end):
     # A suspended member holds the rebalance open for longer than any wait in this test.
     patient = NO_TIMED_COMMITS | {"consumer.override.session.timeout.ms": "120000"}
     scenario.create_topic(2)
@@ -233,7 +236,7 @@ def test_a_connector_stops_during_a_rebalance_on_a_deleted_topic(scenario):
     wait_for("a rebalance", lambda: len(scenario.kafka.group_members(scenario.group)) == 2)
 
     scenario.kafka.delete_topic(scenario.topic)
-    connector.delete()
+    end(connector)
 
     bystander.prove_recovery()
     assert connector.worker.terminate() == 0

@@ -9,6 +9,7 @@ from pyiceberg.types import LongType, NestedField, StringType
 
 from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
 from schemas import EVENT_COLUMNS
+from stack.kafka import Broker
 from stack.tables import history, ids_in, live_files, local_path
 
 while_running_or_not = pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
@@ -162,6 +163,27 @@ def test_a_recreated_topic_stops_the_connector_until_it_is_reset(scenario, runni
 
     trace = connector.await_failure()
     assert scenario.topic in trace
+    assert "reset its offsets" in trace
+    assert scenario.ids() == list(range(1000))
+
+    reset(stop(connector))
+    connector.resume()
+    scenario.wait_for("both topics", lambda: scenario.ids() == sorted(scenario.expected_ids))
+
+
+def test_a_recreated_cluster_stops_the_connector_until_it_is_reset(scenario):
+    assert ingest(scenario, 1000).worker.terminate() == 0
+
+    broker = scenario.resources.enter_context(Broker(scenario.folder / "kafka"))
+    scenario.kafka = broker.await_ready()
+    scenario.producer = scenario.new_producer()
+    scenario.create_topic()
+    # The new topic is longer, so the stored offset looks plausible.
+    scenario.produce(2000)
+    connector = scenario.restart()
+
+    trace = connector.await_failure()
+    assert f"topic {scenario.topic} was recreated" in trace
     assert "reset its offsets" in trace
     assert scenario.ids() == list(range(1000))
 

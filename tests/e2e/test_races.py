@@ -2,12 +2,14 @@
 
 import itertools
 import os
+from contextlib import contextmanager
 
 import pytest
 
-from scenario import on_shared_catalogs
+from scenario import on_catalogs, on_shared_catalogs
 from schemas import EVENT_COLUMNS, event, optional, record
 from stack.catalogs import COMMIT_SNAPSHOT, CREATE_TABLE
+from stack.tables import stored_offsets
 
 
 def in_own_group(scenario, suffix):
@@ -81,6 +83,57 @@ def test_rebalances_in_the_middle_of_commits(scenario):
             scenario.await_members(3)
             scenario.await_commit()
             assert third.terminate() == 0
+
+    scenario.prove_recovery()
+
+
+@on_catalogs("rest")
+@pytest.mark.parametrize("has_landed", [False, True], ids=["request-held", "answer-held"])
+def test_a_worker_joins_and_leaves_while_another_waits_for_its_commit(
+    scenario, rest_catalog_url, has_landed
+):
+    def offsets():
+        return stored_offsets(scenario.table().current_snapshot(), scenario.name)
+
+    def await_progress(partitions):
+        before = offsets()
+        scenario.wait_for(
+            f"commits for {partitions} partitions",
+            lambda: sum(at > before[key] for key, at in offsets().items()) >= partitions,
+        )
+
+    @contextmanager
+    def commit_under_way():
+        if has_landed:
+            held = proxy.hold_success(COMMIT_SNAPSHOT)
+            scenario.wait_for("a commit to land", lambda: 200 in held.upstream_statuses)
+        else:
+            held = proxy.hold(COMMIT_SNAPSHOT, times=None)
+            held.await_hits()
+        yield
+        held.lift()
+
+    proxy = scenario.proxy(rest_catalog_url)
+    # It gives partitions up after half of its poll limit, even if their commit is unfinished.
+    slow = {"iceberg.catalog.uri": proxy.url, "consumer.override.max.poll.interval.ms": "4000"}
+    scenario.create_topic(12)
+    scenario.start(slow, data_dir="slow")
+    scenario.start(data_dir="second")
+    scenario.await_members(2)
+    scenario.prove_recovery()
+
+    with scenario.streaming():
+        with commit_under_way():
+            third = scenario.start(data_dir="third").worker
+            scenario.await_members(3)
+            # Two of these are also in the commit that is held.
+            await_progress(8)
+        await_progress(12)
+
+        with commit_under_way():
+            third.terminate()
+            scenario.await_members(2)
+            await_progress(6)
 
     scenario.prove_recovery()
 

@@ -136,6 +136,18 @@ class Proxy(LoopbackServer):
 
         return self._add(matcher, times, deliver_late)
 
+    def hold_success(self, matcher: Matcher) -> Fault:
+        """Lets the service act, and keeps back each answer of success until the fault is lifted."""
+
+        def answer_late(fault: Fault, request: Request) -> Response:
+            response = self._forward(request)
+            fault.upstream_statuses.append(response.status)
+            if response.status < 300:
+                fault.lifted.wait()
+            return response
+
+        return self._add(matcher, None, answer_late)
+
     def count(self, matcher: Matcher = ANY_REQUEST) -> int:
         """How many such requests have been dealt with, faulted or not."""
         return len(self.seen(matcher))

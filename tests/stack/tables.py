@@ -46,9 +46,13 @@ def read_rows(table: Table, branch: str = "main", **scan: Any) -> list[Row]:
     return rows
 
 
-def read_rows_in_java(catalog: Catalog, name: str) -> list[Row]:
-    """The rows that Iceberg Java reads, as the same Python types that `read_rows` gives."""
-    lines = _run_java("TableReader", catalog, name)
+def read_rows_in_java(catalog: Catalog, name: str, **equal_to: str) -> list[Row]:
+    """The rows that Iceberg Java reads, as the same Python types that `read_rows` gives.
+
+    `equal_to` filters the scan, with the text of a value for each column that it names.
+    """
+    filters = [f"where.{column}={text}" for column, text in equal_to.items()]
+    lines = _run_java("TableReader", catalog, name, *filters)
     return [json.loads(line, object_hook=_untag) for line in lines]
 
 

@@ -18,6 +18,7 @@ import org.apache.iceberg.Table;
 import org.apache.iceberg.catalog.TableIdentifier;
 import org.apache.iceberg.data.IcebergGenerics;
 import org.apache.iceberg.data.Record;
+import org.apache.iceberg.expressions.Expressions;
 import org.apache.iceberg.io.CloseableIterable;
 import org.apache.iceberg.util.ByteBuffers;
 
@@ -25,25 +26,34 @@ import org.apache.iceberg.util.ByteBuffers;
  * Prints a table's rows as JSON lines, as Iceberg's Java library reads them. A value that JSON has
  * no type for is printed as {@code {"$type": "text"}}.
  *
- * <p>Usage: {@code TableReader TABLE CATALOG_PROPERTY=VALUE...}
+ * <p>Usage: {@code TableReader TABLE [where.COLUMN=TEXT...] CATALOG_PROPERTY=VALUE...}
  */
 public final class TableReader {
+  private static final String WHERE = "where.";
+
   public static void main(String[] args) throws Exception {
     Map<String, String> properties = new HashMap<>(Map.of("io-impl", LocalFileIO.class.getName()));
+    Map<String, String> wanted = new HashMap<>();
     for (String property : List.of(args).subList(1, args.length)) {
       String[] keyAndValue = property.split("=", 2);
-      properties.put(keyAndValue[0], keyAndValue[1]);
+      if (property.startsWith(WHERE)) {
+        wanted.put(keyAndValue[0].substring(WHERE.length()), keyAndValue[1]);
+      } else {
+        properties.put(keyAndValue[0], keyAndValue[1]);
+      }
     }
     Table table =
         CatalogUtil.buildIcebergCatalog("iceberg", properties, null)
             .loadTable(TableIdentifier.parse(args[0]));
+    IcebergGenerics.ScanBuilder scan = IcebergGenerics.read(table);
+    wanted.forEach((column, text) -> scan.where(Expressions.equal(column, text)));
 
     ObjectMapper json =
         JsonMapper.builder()
             .enable(JsonWriteFeature.ESCAPE_NON_ASCII)
             .disable(JsonWriteFeature.WRITE_NAN_AS_STRINGS)
             .build();
-    try (CloseableIterable<Record> rows = IcebergGenerics.read(table).build()) {
+    try (CloseableIterable<Record> rows = scan.build()) {
       for (Record row : rows) {
         System.out.println(json.writeValueAsString(plain(row)));
       }
