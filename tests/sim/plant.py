@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sim.bugs import BUGS, Edit
 
+CHECKS = ["rows", "keys", "offsets", "floor", "watermark", "letters", "files", "progress"]
 BUILD = [
     "cargo",
     "build",
@@ -39,19 +40,23 @@ def planted(edits: list[Edit]) -> Iterator[None]:
 
 
 def catch() -> str | None:
-    """The first failure of a seed."""
+    """The first seed that fails a check."""
     build = subprocess.run(BUILD, capture_output=True, text=True, check=False)
     if build.returncode != 0:
         sys.exit(build.stderr)
     binary = Path(os.environ["CARGO_TARGET_DIR"], "debug/frazil-sim")
     run = subprocess.run([binary, "--failures", "1"], capture_output=True, text=True, check=False)
-    failure = re.search(r"^seed \d+: .*", run.stdout, re.MULTILINE)
+    failure = re.search(rf"^seed \d+: ({'|'.join(CHECKS)}): .*", run.stdout, re.MULTILINE)
+    if run.returncode != 0 and not failure:
+        sys.exit(f"the simulation has failed, but not at a check:\n{run.stdout}{run.stderr}")
     return failure[0] if failure else None
 
 
 def main(wanted: list[str]) -> int:
     # A run that is ended must not leave its bug behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    if failure := catch():
+        sys.exit(f"without any bug, {failure}")
     missed = 0
     for name in (name for name in BUGS if not wanted or any(part in name for part in wanted)):
         with planted(BUGS[name]):

@@ -114,7 +114,7 @@ impl World {
             let retention = SnapshotRetention::branch(None, None, None);
             let reference =
                 SnapshotReference::new(line[random_range(1..=furthest)].snapshot_id(), retention);
-            self.judge.rollbacks.insert(name.into(), true);
+            self.judge.note_rollback(name, line[0]);
             self.change(
                 Event::Rollback,
                 name,

@@ -1,5 +1,7 @@
 //! What a seed asks of Frazil: its connector, its workers and its records.
 
+use std::time::Duration;
+
 use frazil_api::Config;
 use rand::seq::IndexedRandom;
 use rand::{random_bool, random_range};
@@ -9,6 +11,9 @@ pub(crate) const CONNECTOR: &str = "c";
 pub(crate) const TOPIC: &str = "t";
 pub(crate) const NAMESPACE: &str = "lake";
 pub(crate) const DEAD_LETTERS: &str = "letters";
+/// Over four times the longest freeze, as Frazil assumes.
+pub(crate) const ORPHAN_AGE: Duration = Duration::from_secs(16);
+const LONG_SEED_EVERY: u64 = 33;
 const KINDS: [&str; 2] = ["a", "b"];
 const KEYS_PER_PARTITION: u64 = 4;
 
@@ -23,6 +28,8 @@ pub(crate) struct Plan {
     pub has_dead_letters: bool,
     /// The share of requests that fail while faults last.
     pub bad_luck: f64,
+    /// Whether they last until files are old enough to be orphans.
+    is_long: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +63,7 @@ impl TablePlan {
 }
 
 impl Plan {
-    pub(crate) fn draw() -> Self {
+    pub(crate) fn draw(seed: u64) -> Self {
         let log = TablePlan { name: "log", kind: None, is_keyed: false };
         let mirror = TablePlan { name: "mirror", kind: None, is_keyed: true };
         let routed = KINDS.map(|kind| TablePlan { name: kind, kind: Some(kind), is_keyed: false });
@@ -68,7 +75,12 @@ impl Plan {
             has_versions: random_bool(0.5),
             has_dead_letters: random_bool(0.3),
             bad_luck: any(&[0.0, 0.03, 0.1, 0.25]),
+            is_long: seed % LONG_SEED_EVERY == 1,
         }
+    }
+
+    pub(crate) fn faults_last(&self) -> Duration {
+        if self.is_long { 2 * ORPHAN_AGE } else { Duration::from_secs(7) }
     }
 
     pub(crate) fn config(&self) -> Config {
@@ -82,13 +94,13 @@ impl Plan {
         set("iceberg.tables.default-partition-by", any(&["", "", "kind", "bucket(key, 2)"]));
         set("iceberg.tables.default-sort-by", any(&["", "", "key"]));
         set("iceberg.tables.default-watermark-idle-ms", "1000");
-        set("iceberg.maintenance.enabled", any(&["true", "true", "false"]));
+        set("iceberg.maintenance.enabled", &(self.is_long || random_bool(0.67)).to_string());
         set("iceberg.maintenance.interval-ms", any(&["400", "1500"]));
         set("iceberg.maintenance.quiet-ms", any(&["0", "60000"]));
         set("iceberg.maintenance.cpu-percent", "100");
         set("iceberg.maintenance.snapshot-max-age-ms", any(&["0", "2000"]));
         set("iceberg.maintenance.snapshot-min-keep", any(&["1", "4"]));
-        set("iceberg.maintenance.orphan-min-age-ms", "8000");
+        set("iceberg.maintenance.orphan-min-age-ms", &ORPHAN_AGE.as_millis().to_string());
         set("iceberg.maintenance.delete-orphans", "true");
         if self.has_dead_letters {
             set("errors.tolerance", "all");

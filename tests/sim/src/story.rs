@@ -21,7 +21,6 @@ use crate::plan::{Plan, any};
 use crate::services::SimJournal;
 use crate::world::{self, Event, note, stamp, violate, world};
 
-const FAULTS_LAST: Duration = Duration::from_secs(8);
 const LONGEST_STEP_MS: u64 = 60;
 /// The odds of a fault at each step.
 const FAULT_ODDS: f64 = 0.06;
@@ -73,8 +72,9 @@ pub(crate) fn play(seed: u64) -> Result<(), String> {
     let log = tracing_subscriber::fmt().with_timer(timer).with_ansi(false).with_target(false);
     log.finish().with(NoFailure).init();
 
-    let mut story = Story::new(Plan::draw());
-    while machine::now() < FAULTS_LAST {
+    let mut story = Story::new(Plan::draw(seed));
+    let calm_from = machine::now() + story.plan.faults_last();
+    while machine::now() < calm_from {
         story.step();
         story.produce();
         if random_bool(FAULT_ODDS) {
@@ -83,7 +83,7 @@ pub(crate) fn play(seed: u64) -> Result<(), String> {
     }
     world().bad_luck = 0.0;
     while let Some(why) = story.unfinished() {
-        if machine::now() > FAULTS_LAST + CALM_LASTS {
+        if machine::now() > calm_from + CALM_LASTS {
             violate("progress", why);
         }
         story.step();
@@ -213,7 +213,7 @@ impl Story {
         if !world.tables.contains_key(name) {
             return;
         }
-        let hides_rollback = world.judge.rollbacks.get(name) == Some(&true);
+        let hides_rollback = world.judge.has_unrecorded_rollback(name);
         match random_range(0..8) {
             0 => world.add_column(name),
             1 => world.change_spec(name),

@@ -51,6 +51,7 @@ events!(
     Compaction,
     Expiry,
     FileDeleted,
+    OrphanDeleted,
     Conflict,
     Rebalance,
     Eviction,

@@ -39,11 +39,44 @@ pub(crate) struct Judge {
     /// By id.
     pub messages: Vec<Message>,
     pub order: Option<Order>,
-    /// The tables that have been rolled back, each with whether Frazil has yet to record that.
-    pub rollbacks: BTreeMap<String, bool>,
+    /// By table.
+    rollbacks: BTreeMap<String, Rollback>,
+}
+
+#[derive(Default)]
+struct Rollback {
+    /// Whether Frazil has yet to record it.
+    is_news: bool,
+    /// By epoch and partition, the furthest that the table had got.
+    reached: BTreeMap<(u64, i32), i64>,
 }
 
 impl Judge {
+    pub(crate) fn note_rollback(&mut self, table: &str, from: &Snapshot) {
+        let (model, rollback) =
+            (&self.models[&from.snapshot_id()], self.rollbacks.entry(table.into()).or_default());
+        rollback.is_news = true;
+        for (&partition, &next) in &model.next {
+            let reached = rollback.reached.entry((model.epoch, partition)).or_default();
+            *reached = next.max(*reached);
+        }
+    }
+
+    pub(crate) fn has_unrecorded_rollback(&self, table: &str) -> bool {
+        self.rollbacks.get(table).is_some_and(|rollback| rollback.is_news)
+    }
+
+    /// Whether a rollback has taken a record from the table, which Frazil may then have passed.
+    fn has_undone(&self, table: &str, epoch: u64, partition: i32, offset: i64) -> bool {
+        let reached =
+            self.rollbacks.get(table).and_then(|own| own.reached.get(&(epoch, partition)));
+        reached.is_some_and(|&reached| offset < reached)
+    }
+
+    pub(crate) fn has_ever_named(&self, location: &str) -> bool {
+        self.locations.values().any(|all| all.contains(location))
+    }
+
     pub(crate) fn locations(&self, snapshot: &Snapshot) -> &BTreeSet<String> {
         &self.locations[&snapshot.snapshot_id()]
     }
@@ -90,17 +123,15 @@ impl World {
         let model = self.model_of(head, table);
         self.check_rows(table, &model, &contents.rows);
         self.judge.models.insert(head.snapshot_id(), model);
-        self.judge.rollbacks.entry(name.into()).and_modify(|is_news| *is_news &= is_rewrite);
+        self.judge.rollbacks.entry(name.into()).and_modify(|own| own.is_news &= is_rewrite);
     }
 
     pub(crate) fn check_floor(&self, partition: i32, floor: &Bookmark) {
         let mark: Value = serde_json::from_str(&floor.note).expect("it is JSON");
-        for &table in
-            self.plan.tables.iter().filter(|table| !self.judge.rollbacks.contains_key(table.name))
-        {
+        for &table in &self.plan.tables {
             let model = self.head_model(table);
             let mut awaited =
-                model.awaited(table, &self.topic).filter(|_| mark["epoch"] == model.epoch);
+                self.never_had(table, &model).filter(|_| mark["epoch"] == model.epoch);
             if let Some((_, offset, _)) =
                 awaited.find(|&(own, offset, _)| own == partition && offset < floor.offset)
             {
@@ -139,13 +170,24 @@ impl World {
             .map(|(_, partition)| format!("the floor of partition {partition} is not at its end")))
     }
 
+    /// The records that a table has yet to get for the first time.
+    fn never_had<'a>(
+        &'a self,
+        table: TablePlan,
+        model: &'a Model,
+    ) -> impl Iterator<Item = (i32, i64, &'a Message)> {
+        model.awaited(table, &self.topic).filter(move |&(partition, offset, _)| {
+            !self.judge.has_undone(table.name, model.epoch, partition, offset)
+        })
+    }
+
     fn head_model(&self, table: TablePlan) -> Model {
         let head = self.tables.get(table.name).and_then(|metadata| metadata.current_snapshot_id());
         head.map(|head| self.judge.models[&head].clone()).unwrap_or_default()
     }
 
     fn model_of(&self, snapshot: &Snapshot, table: TablePlan) -> Model {
-        let Judge { models, order, letters, rollbacks, .. } = &self.judge;
+        let Judge { models, order, letters, .. } = &self.judge;
         let mut model =
             snapshot.parent_snapshot_id().map(|parent| models[&parent].clone()).unwrap_or_default();
         let passed = checkpoint(snapshot).map(|stored| model.advance(&stored, order.as_ref()));
@@ -175,10 +217,9 @@ impl World {
         if model.watermark_ms.replace(time_ms) > Some(time_ms) {
             violate("watermark", format_args!("that of {} falls to {text}", table.name));
         }
-        let is_plain = model.epoch == 0 && !rollbacks.contains_key(table.name);
-        if let Some((partition, offset, _)) = model
-            .awaited(table, &self.topic)
-            .find(|(.., message)| is_plain && message.time_ms < time_ms)
+        if let Some((partition, offset, _)) = self
+            .never_had(table, &model)
+            .find(|(.., message)| model.epoch == 0 && message.time_ms < time_ms)
         {
             violate(
                 "watermark",

@@ -12,7 +12,7 @@ use crate::world::{Topic, violate};
 #[derive(Clone, Default)]
 pub(super) struct Model {
     pub epoch: u64,
-    next: BTreeMap<i32, i64>,
+    pub next: BTreeMap<i32, i64>,
     /// The id of each row of a table without keys.
     appended: Vec<u64>,
     /// By key, its version, and the id of its row unless that is deleted.

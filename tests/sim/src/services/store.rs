@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use chrono::Utc;
 use frazil_api::async_trait;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -10,6 +11,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::*;
 
+use crate::plan::ORPHAN_AGE;
 use crate::world::{Event, note, world};
 
 pub(crate) const BUCKET: &str = "s3://bucket";
@@ -66,8 +68,14 @@ impl ObjectStore for SimStore {
     ) -> BoxStream<'static, Result<Path>> {
         let delete = |path: Path| {
             ask("delete", async move |files| {
-                note(Event::FileDeleted, &path);
-                world().check_deletion(&format!("{BUCKET}/{path}"));
+                let (location, found) = (format!("{BUCKET}/{path}"), files.head(&path).await);
+                let is_old = found.is_ok_and(|file| file.last_modified + ORPHAN_AGE < Utc::now());
+                // Only a search for orphans finds an old file that was never committed.
+                let is_orphan = is_old
+                    && matches!(path.extension(), Some("parquet" | "avro"))
+                    && !world().judge.has_ever_named(&location);
+                note(if is_orphan { Event::OrphanDeleted } else { Event::FileDeleted }, &path);
+                world().check_deletion(&location);
                 files.delete(&path).await.map(|()| path)
             })
         };
