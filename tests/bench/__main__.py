@@ -21,6 +21,7 @@ from bench import (
     handover,
     key_index,
     report,
+    verify,
 )
 from bench.measure import Figures, progress
 from bench.remote import REMOTES
@@ -35,6 +36,7 @@ SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
     "frazil": frazil.run,
     **{name: partial(frazil.run_variant, variant) for name, variant in VARIANTS.items()},
     **{name: partial(frazil.run_remote, remote) for name, remote in REMOTES.items()},
+    "verify": verify.run,
     "floor": floor.run,
     "floor-tuned": floor.run_tuned,
 }
@@ -180,7 +182,7 @@ def systems_for(workload: str, chosen: list[str]) -> list[str]:
 def suits(system: str, workload: str) -> bool:
     if system in VARIANTS:
         return WORKLOADS[workload] in VARIANTS[system].workloads
-    return system == "frazil" or workload == EVENTS.name
+    return system in ("frazil", "verify") or workload == EVENTS.name
 
 
 def parse_options() -> argparse.Namespace:
