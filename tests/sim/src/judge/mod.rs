@@ -47,7 +47,7 @@ pub(crate) struct Judge {
 struct Rollback {
     /// Whether Frazil has yet to record it.
     is_news: bool,
-    /// By epoch and partition, the furthest that the table had got.
+    /// By a partition's own epoch and its index, the furthest that the table had got.
     reached: BTreeMap<(u64, i32), i64>,
 }
 
@@ -57,7 +57,8 @@ impl Judge {
             (&self.models[&from.snapshot_id()], self.rollbacks.entry(table.into()).or_default());
         rollback.is_news = true;
         for (&partition, &next) in &model.next {
-            let reached = rollback.reached.entry((model.epoch, partition)).or_default();
+            let reached =
+                rollback.reached.entry((model.epoch_of(partition), partition)).or_default();
             *reached = next.max(*reached);
         }
     }
@@ -177,7 +178,7 @@ impl World {
         model: &'a Model,
     ) -> impl Iterator<Item = (i32, i64, &'a Message)> {
         model.awaited(table, &self.topic).filter(move |&(partition, offset, _)| {
-            !self.judge.has_undone(table.name, model.epoch, partition, offset)
+            !self.judge.has_undone(table.name, model.epoch_of(partition), partition, offset)
         })
     }
 

@@ -13,6 +13,8 @@ use crate::world::{Topic, violate};
 pub(super) struct Model {
     pub epoch: u64,
     pub next: BTreeMap<i32, i64>,
+    /// By partition, the last epoch whose order has moved it.
+    moves: BTreeMap<i32, u64>,
     /// The id of each row of a table without keys.
     appended: Vec<u64>,
     /// By key, its version, and the id of its row unless that is deleted.
@@ -45,6 +47,7 @@ impl Model {
             }
             (self.epoch, self.watermark_ms) = (epoch, None);
             self.next.extend(&order.starts);
+            self.moves.extend(order.starts.keys().map(|&partition| (partition, epoch)));
         }
         if let Some((partition, at)) =
             self.next.iter().find(|(partition, at)| next.get(partition) < Some(at))
@@ -64,6 +67,11 @@ impl Model {
 
     pub(super) fn next(&self, partition: i32) -> i64 {
         self.next.get(&partition).copied().unwrap_or(0)
+    }
+
+    /// The epoch since which a partition's offsets have been left alone.
+    pub(super) fn epoch_of(&self, partition: i32) -> u64 {
+        self.moves.get(&partition).copied().unwrap_or(0)
     }
 
     pub(super) fn apply(&mut self, message: &Message, is_keyed: bool, has_versions: bool) {
