@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CString, c_char};
 use std::ptr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -13,6 +14,9 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::{Owned, slice, text};
 use crate::client::TIMEOUT;
+
+/// The longest that librdkafka lets a request take.
+const NEVER: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Topic {
     /// The id as Kafka's tools print it. Brokers before 2.8 have none.
@@ -40,7 +44,7 @@ pub(crate) fn describe_topics<C: ClientContext>(
         let topics =
             rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), names.len());
         let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy).ok_or("no topics")?;
-        let event = request(client, broker, |options, queue| {
+        let event = request(client, broker, TIMEOUT, |options, queue| {
             rd::rd_kafka_DescribeTopics(client.native_ptr(), topics.pointer, options, queue);
         })
         .map_err(|code| code.to_string())?;
@@ -52,6 +56,9 @@ pub(crate) fn describe_topics<C: ClientContext>(
 }
 
 /// The client ids of a group's members. Empty if the broker does not let us look.
+///
+/// Drop the client after an error, since the request is left pending: if it timed out and its
+/// coordinator then came back, librdkafka would use freed memory.
 pub(crate) fn group_clients<C: ClientContext>(
     client: &Client<C>,
     group: &str,
@@ -60,7 +67,7 @@ pub(crate) fn group_clients<C: ClientContext>(
     // SAFETY: the request copies the name. The descriptions belong to `event`, which outlives the
     // reading of them, and members are asked for below their count.
     unsafe {
-        let answer = request(client, None, |options, queue| {
+        let answer = request(client, None, NEVER, |options, queue| {
             let names = &mut group.as_ptr();
             rd::rd_kafka_DescribeConsumerGroups(client.native_ptr(), names, 1, options, queue);
         });
@@ -90,13 +97,14 @@ fn unless_outage(code: RDKafkaErrorCode) -> Result<Vec<String>, String> {
     }
 }
 
-/// Calls `send` with live options and a live queue, and waits for the answer.
+/// Calls `send` with live options and a live queue, and waits for the answer until [`TIMEOUT`].
+/// librdkafka gives the request up after `lifetime`.
 fn request<C: ClientContext>(
     client: &Client<C>,
     broker: Option<i32>,
+    lifetime: Duration,
     send: impl FnOnce(*const rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
 ) -> Result<Owned<rd::rd_kafka_event_t>, RDKafkaErrorCode> {
-    let timeout_ms = TIMEOUT.as_millis() as i32;
     let failed = RDKafkaErrorCode::OperationTimedOut;
     // SAFETY: the client is live, each object made here is ours alone, and librdkafka writes no
     // error text into a buffer of size zero.
@@ -106,7 +114,7 @@ fn request<C: ClientContext>(
         let options = Owned::new(options, rd::rd_kafka_AdminOptions_destroy).ok_or(failed)?;
         rd::rd_kafka_AdminOptions_set_request_timeout(
             options.pointer,
-            timeout_ms,
+            lifetime.as_millis() as i32,
             ptr::null_mut(),
             0,
         );
@@ -116,7 +124,7 @@ fn request<C: ClientContext>(
         let queue = rd::rd_kafka_queue_new(client.native_ptr());
         let queue = Owned::new(queue, rd::rd_kafka_queue_destroy).ok_or(failed)?;
         send(options.pointer, queue.pointer);
-        let event = rd::rd_kafka_queue_poll(queue.pointer, 2 * timeout_ms);
+        let event = rd::rd_kafka_queue_poll(queue.pointer, TIMEOUT.as_millis() as i32);
         let event = Owned::new(event, rd::rd_kafka_event_destroy).ok_or(failed)?;
         match rd::rd_kafka_event_error(event.pointer).into() {
             RDKafkaErrorCode::NoError => Ok(event),
@@ -175,4 +183,47 @@ unsafe fn code(error: *const rd::rd_kafka_error_t) -> Option<RDKafkaErrorCode> {
 
 fn c_string(text: &str) -> Result<CString, String> {
     CString::new(text).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::ClientConfig;
+    use rdkafka::admin::AdminClient;
+    use rdkafka::client::DefaultClientContext;
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+
+    fn client(brokers: &str) -> AdminClient<DefaultClientContext> {
+        ClientConfig::new().set("bootstrap.servers", brokers).create().unwrap()
+    }
+
+    #[test]
+    fn a_coordinator_that_comes_back_after_we_have_given_up_does_no_harm() {
+        let kafka = MockCluster::new(1).unwrap();
+        kafka.broker_down(1).unwrap();
+        let client = client(&kafka.bootstrap_servers());
+        let why = group_clients(client.inner(), "g").unwrap_err();
+        assert!(why.contains("OperationTimedOut"), "{why}");
+
+        kafka.broker_up(1).unwrap();
+        client.inner().fetch_metadata(None, 12 * TIMEOUT).unwrap();
+        // The mock cannot describe groups, but its answer comes after the first request's.
+        assert_eq!(group_clients(client.inner(), "g"), Ok(Vec::new()));
+    }
+
+    #[test]
+    fn a_client_can_be_dropped_with_its_request_unanswered() {
+        let kafka = MockCluster::new(1).unwrap();
+        kafka.broker_down(1).unwrap();
+        let client = client(&kafka.bootstrap_servers());
+        group_clients(client.inner(), "g").unwrap_err();
+
+        let (done, dropped) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            drop(client);
+            done.send(())
+        });
+        dropped.recv_timeout(12 * TIMEOUT).unwrap();
+    }
 }
