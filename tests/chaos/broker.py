@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from chaos.link import Link
-from stack.kafka import SHORT_SESSION, Broker
+from stack.kafka import RestartableBroker
 from stack.process import Process, free_ports
 
 
@@ -26,14 +26,13 @@ class LinkedBroker:
         direct = f"DIRECT://{self.direct_address}"
         names = ["PLAINTEXT", "CONTROLLER", "DIRECT", *ports]
         self._broker = resources.enter_context(
-            Broker(
+            RestartableBroker(
                 folder,
                 listeners=[direct, *(f"{name}://127.0.0.1:{port}" for name, port in ports.items())],
                 settings={
                     "advertised.listeners": ",".join([direct, *advertised]),
                     "inter.broker.listener.name": "DIRECT",
                     "listener.security.protocol.map": ",".join(f"{n}:PLAINTEXT" for n in names),
-                    **SHORT_SESSION,
                 },
             )
         )

@@ -3,14 +3,14 @@
 import pytest
 from repartition import Hop
 
-from stack.kafka import SHORT_SESSION, Broker
+from stack.kafka import RestartableBroker
 
 
 @pytest.fixture
 def restart_broker(scenario):
     """Gives the scenario a broker of its own, which a call kills and starts again."""
     folder = scenario.folder / "kafka"
-    broker = scenario.resources.enter_context(Broker(folder, settings=SHORT_SESSION))
+    broker = scenario.resources.enter_context(RestartableBroker(folder))
     scenario.kafka = broker.await_ready()
     scenario.producer = scenario.new_producer()
 

@@ -51,13 +51,15 @@ log.cleaner.dedupe.buffer.size=4194304
 broker.session.timeout.ms=60000
 """
 
-# For a broker that is restarted: a killed one cannot register again until its session has ended.
-SHORT_SESSION = {"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500"}
+# A killed broker cannot register again until its session has ended.
+_SHORT_SESSION = {"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500"}
 _STARTED = "Kafka Server started"
 
 
 class Broker(Process):
     """One KRaft node that keeps its data under `folder`."""
+
+    _JARS = "kafka"
 
     def __init__(
         self,
@@ -79,21 +81,12 @@ class Broker(Process):
             folder=folder,
         )
         properties.write_text(usual + as_properties(settings or {}))
-        _format_storage(properties, format_arguments)
-        self._command = [*java("kafka", "kafka.Kafka", jvm_options), str(properties)]
-        self._lives = 1
+        _format_storage(self._JARS, properties, format_arguments)
+        self._command = [*java(self._JARS, "kafka.Kafka", jvm_options), str(properties)]
         super().__init__(self._command, folder / "kafka.log")
 
     def await_started(self) -> None:
         self.await_log(_STARTED)
-
-    def start_again(self, resources: ExitStack) -> Process:
-        """Starts a new process on the same data and ports, and returns it once it serves."""
-        self._lives += 1
-        log = self.log_path.with_name(f"kafka-{self._lives}.log")
-        process = resources.enter_context(Process(self._command, log))
-        process.await_log(_STARTED)
-        return process
 
     def await_ready(self) -> "Kafka":
         """Waits until topics and groups can be used, and returns a client."""
@@ -113,17 +106,47 @@ class Broker(Process):
         return kafka
 
 
+class RestartableBroker(Broker):
+    """A broker that can be stopped or killed, and started again on its data.
+
+    It is Kafka 4.2. Releases 4.3.0 to 4.4.0 can drop the markers of a transaction that ends during
+    a restart, after which no client reads committed records past it (KAFKA-20734).
+    """
+
+    _JARS = "kafka-restartable"
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        listeners: Sequence[str] = (),
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        self._lives = 1
+        super().__init__(
+            folder, listeners=listeners, settings={**_SHORT_SESSION, **(settings or {})}
+        )
+
+    def start_again(self, resources: ExitStack) -> Process:
+        """Starts a new process on the same data and ports, and returns it once it serves."""
+        self._lives += 1
+        log = self.log_path.with_name(f"kafka-{self._lives}.log")
+        process = resources.enter_context(Process(self._command, log))
+        process.await_log(_STARTED)
+        return process
+
+
 def as_properties(settings: Mapping[str, str]) -> str:
     """The text of a Java properties file. A value of several lines is continued over as many."""
     escapes = str.maketrans({"\\": "\\\\", "\n": " \\\n    "})
     return "".join(f"{key}={value.strip().translate(escapes)}\n" for key, value in settings.items())
 
 
-def _format_storage(properties: Path, more_arguments: Sequence[str]) -> None:
+def _format_storage(jars: str, properties: Path, more_arguments: Sequence[str]) -> None:
     cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
     arguments = ["format", f"--cluster-id={cluster_id}", f"--config={properties}", *more_arguments]
     with (properties.parent / "format.log").open("wb") as log:
-        command = [*java("kafka", "kafka.tools.StorageTool"), *arguments]
+        command = [*java(jars, "kafka.tools.StorageTool"), *arguments]
         subprocess.run(command, check=True, stdout=log, stderr=log)
 
 

@@ -23,6 +23,7 @@ install_stack() {
     local java=$FRAZIL_TESTS/stack/java
     install_python
     when_changed kafka fetch_jars "$java/kafka/pom.xml"
+    when_changed kafka-restartable fetch_jars "$java/kafka-restartable/pom.xml"
     when_changed iceberg fetch_jars "$java/iceberg/pom.xml"
     when_changed apicurio unpack_apicurio "$java/apicurio/pom.xml"
     when_changed classes compile_java "$java"/src/*.java
