@@ -139,7 +139,9 @@ class Connector:
         """Commits what has been read, as soon as the connector can, and returns its offsets."""
 
         def attempt() -> list[requests.Response]:
-            response = self.worker.request("POST", f"{self.path}/commit")
+            # The answer comes once all that is buffered has been merged and written.
+            path, timeout = f"{self.path}/commit", 3 * PATIENCE_SECONDS
+            response = self.worker.request("POST", path, timeout=timeout)
             return [] if response.status_code == 503 else [response]
 
         (response,) = wait_for(f"{self.name} to be able to commit", attempt)
