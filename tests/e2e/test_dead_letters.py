@@ -12,6 +12,7 @@ from schemas import EVENT_COLUMNS, record
 from stack.producer import framed
 from stack.proxy import ANY_REQUEST
 from stack.tables import read_rows_in_java, stored_offsets
+from stack.waiting import prolong_outage
 
 CONTEXT = "__connect.errors."
 CONTEXT_HEADERS = {"errors.deadletterqueue.context.headers.enable": "true"}
@@ -226,6 +227,7 @@ def test_an_outage_as_a_new_schema_appears_makes_no_letter(scenario, service):
     scenario.produce(10, tagged=True)
     outage.await_hits(4)
     connector.await_waiting_for(service)
+    prolong_outage(60)
     outage.lift()
 
     scenario.await_each_once()

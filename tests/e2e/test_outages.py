@@ -10,6 +10,7 @@ from schemas import EVENT, encode
 from stack.catalogs import COMMIT_SCHEMA, COMMIT_SNAPSHOT, CREATE_TABLE, LOAD_TABLE
 from stack.producer import framed
 from stack.proxy import ANY_REQUEST
+from stack.waiting import prolong_outage
 
 MEBIBYTE = 1 << 20
 
@@ -35,6 +36,7 @@ def test_conflicts_and_then_an_outage_need_no_operator(scenario):
     assert blocked["state"] == "RUNNING"
     assert "catalog" in blocked["trace"]
     scenario.produce(20)
+    prolong_outage(120)
     outage.lift()
 
     scenario.prove_recovery()

@@ -13,6 +13,7 @@ from stack.gateway import ISSUE_TOKEN, Gateway, OAuth
 from stack.proxy import ANY_REQUEST, FullResponse, header
 from stack.s3 import Keys
 from stack.tokens import basic
+from stack.waiting import prolong_outage
 
 pytest_plugins = ["lake_fixtures"]
 
@@ -60,6 +61,7 @@ def test_ingestion_resumes_after_an_outage_of_the_token_endpoint(scenario, gatew
     scenario.produce(20)
     assert "RUNNING" in await_cause(connector, "the token endpoint at")
     outage.await_hits(2)
+    prolong_outage(45)
     outage.lift()
 
     scenario.prove_recovery()

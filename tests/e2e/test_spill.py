@@ -11,6 +11,7 @@ from scenario import NO_TIMED_COMMITS, on_catalogs
 from schemas import encode, logical, record
 from stack.producer import framed
 from stack.tables import added_files, history, ids_in, live_files, local_path, rows_in
+from stack.waiting import IS_FULL_SIZE
 
 MEBIBYTE = 1 << 20
 CAP = 128 * MEBIBYTE
@@ -293,7 +294,7 @@ class Size(NamedTuple):
 FULL = Size(500_000, 5000, cell_bytes=8, mebibytes=512, interval_seconds=30, patience_seconds=1800)
 # Few but long cells fill the memory with little work for a debug binary.
 SMALL = Size(10_000, 200, cell_bytes=64, mebibytes=192, interval_seconds=5, patience_seconds=300)
-SIZE = FULL if os.environ.get("FRAZIL_FULL_SIZE") else SMALL
+SIZE = FULL if IS_FULL_SIZE else SMALL
 
 
 @pytest.mark.timeout(2 * SIZE.patience_seconds)

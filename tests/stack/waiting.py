@@ -1,5 +1,6 @@
 """Waiting on a condition, so that no test depends on how fast the machine is."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,6 +9,13 @@ T = TypeVar("T")
 
 # Long enough for a busy machine. Only a failing test ever waits this long.
 PATIENCE_SECONDS = 60.0
+IS_FULL_SIZE = bool(os.environ.get("FRAZIL_FULL_SIZE"))
+
+
+def prolong_outage(seconds: float) -> None:
+    """At full size, lets an outage last as long as a real one, to see that nothing gives up."""
+    if IS_FULL_SIZE:
+        time.sleep(seconds)
 
 
 def wait_for(
