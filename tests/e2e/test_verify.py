@@ -211,9 +211,24 @@ def test_records_that_were_dropped_are_not_passed(scenario):
     )
 
 
-@pytest.mark.parametrize("table", [True, False], ids=["table", "topic"])
-def test_a_record_that_would_fit_today_is_accounted_for_by_its_letter(scenario, table):
-    config = scenario.tolerant(table=table, topic=not table)
+def test_records_from_before_the_tables_start_are_not_passed(scenario):
+    scenario.create_topic()
+    scenario.produce(5)
+    wrong = {"value.converter": "org.apache.kafka.connect.json.JsonConverter"}
+    connector = scenario.start(wrong | scenario.tolerant(table=False))
+    await_floor_at_end(scenario)
+    connector.reconfigure(scenario.config())
+    read_on(scenario)
+
+    findings = verify(scenario, connector, "unknown")
+
+    assert "before the start of every table: 5" in said(findings["earlier records"], "unchecked")
+    assert findings[scenario.table_name]["verdict"] == "equal"
+
+
+@pytest.mark.parametrize("place", ["table", "topic", None])
+def test_a_record_that_would_fit_today_is_accounted_for_by_its_letter(scenario, place):
+    config = scenario.tolerant(table=place == "table", topic=place == "topic")
     connector = filled(scenario, config=config)
     scenario.producer.send(
         scenario.topic, record("Event", id="long", note="long"), [event(99) | {"note": 1}]
@@ -226,10 +241,14 @@ def test_a_record_that_would_fit_today_is_accounted_for_by_its_letter(scenario, 
     )
     read_on(scenario)
 
-    findings = verify(scenario, connector, "equal")
+    findings = verify(scenario, connector, "equal" if place else "unknown")
 
     counts = findings[scenario.table_name]["counts"]
-    assert (counts["records"] - counts["rows"], findings[LETTERS]["counts"]["rejected"]) == (1, 0)
+    assert counts["records"] - counts["rows"] == 1
+    if place:
+        assert findings[LETTERS]["counts"]["rejected"] == 0
+    else:
+        assert "no letter tells" in said(findings[scenario.table_name], "unchecked")
 
 
 @pytest.mark.parametrize(("to", "undecided"), [(6, 4), (13, 2)], ids=["back", "forward"])

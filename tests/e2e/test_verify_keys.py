@@ -94,6 +94,16 @@ def test_a_truncate_removes_what_came_before_it(scenario):
     assert faults(finding(feed, "different")) == {"changed": 1}
 
 
+def test_a_truncate_leaves_open_what_has_become_of_another_partitions_keys(scenario):
+    feed = Feed(scenario, DEBEZIUM | {"iceberg.tables.on-truncate": "apply"}, partitions=2)
+    feed.apply(debezium("c", item(1, 1)), partition=1)
+    feed.apply(debezium("t"), debezium("c", item(2, 2)))
+    assert faults(finding(feed, "unknown")) == {"undecided": 1}
+
+    scenario.kafka.delete_records(scenario.topic, 0, 1)
+    assert faults(finding(feed, "unknown")) == {"undecided": 1}
+
+
 def test_a_mirror_and_its_change_log_are_checked_together(scenario):
     mirror, log = scenario.table_name, f"{scenario.namespace}.log"
     options = {"cdc-format": "debezium", "version-column": "source.lsn"}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Batch, Error, Partition, Rejects, Result};
+use crate::{Batch, Error, Offsets, Partition, Rejects, Result};
 
 /// A fixed version of each of a sink's targets. It changes none of them.
 ///
@@ -18,8 +18,8 @@ pub trait Audit: Send {
     /// Gives the reason, if there is one, for which it may rightly lack a letter or have one twice.
     fn letters(&mut self, visit: &mut dyn FnMut(Partition, i64)) -> Result<Option<&'static str>>;
 
-    /// The offsets that the targets answer for.
-    fn ranges(&self) -> BTreeMap<Partition, Range<i64>>;
+    /// The offsets up to which the targets answer for the records.
+    fn ends(&self) -> Offsets;
 
     /// Works out the rows of records as a writer would. `lettered` has, in order, the indexes of
     /// those that have a dead letter. After an error, nothing of these batches may have been taken.

@@ -16,6 +16,7 @@ const MAX_EXAMPLES: usize = 10;
 
 pub(super) struct Letters {
     places: Vec<Place>,
+    is_tolerant: bool,
     rejected: u64,
     /// Rejected records without a letter that no table need have judged.
     pub passed_over: u64,
@@ -63,12 +64,16 @@ impl Letters {
         if let Some(topic) = pipeline.source.dead_letter_topic() {
             places.push(read_topic(&*pipeline.source, topic, replay)?.sorted(replay.memory));
         }
-        Ok(Self { places, rejected: 0, passed_over: 0, examples: Vec::new() })
+        let is_tolerant = pipeline.policy.is_tolerant;
+        Ok(Self { places, is_tolerant, rejected: 0, passed_over: 0, examples: Vec::new() })
     }
 
-    /// Whether every letter that was ever written has been read.
+    /// Whether a letter has been read for every record that was ever rejected and passed.
     pub(super) fn is_complete(&self) -> bool {
-        self.places.is_empty() || self.places.iter().any(|place| place.excuse().is_none())
+        match self.places.is_empty() {
+            true => !self.is_tolerant,
+            false => self.places.iter().any(|place| place.excuse().is_none()),
+        }
     }
 
     /// Whether a record has a letter that no other has claimed.
@@ -97,8 +102,8 @@ impl Letters {
     }
 
     /// Gives none if there is nothing to say.
-    pub(super) fn finding(self, is_tolerant: bool) -> Option<Finding> {
-        let Self { places, rejected, passed_over, examples } = self;
+    pub(super) fn finding(self) -> Option<Finding> {
+        let Self { places, is_tolerant, rejected, passed_over, examples } = self;
         let mut finding = Finding::new("dead letters");
         let unkept = if places.is_empty() { rejected } else { 0 };
         finding.note(
@@ -109,7 +114,7 @@ impl Letters {
         finding.note(
             passed_over,
             "rejected records without a letter",
-            Some("the offsets may have been moved over them"),
+            Some("the offsets may have begun after them, or have been moved over them"),
         );
         for place in &places {
             let name = if place.is_topic { "topic" } else { "table" };

@@ -75,11 +75,11 @@ fn verify(pipeline: &Pipeline, runtime: &Handle, meter: &Meter) -> Result<Vec<Fi
 
     let replay = Replay { log: &*log, memory: &pipeline.memory, runtime, meter };
     let mut letters = Letters::load(pipeline, &mut *audit, &replay)?;
-    let (mut read, ranges) = (BTreeMap::new(), audit.ranges());
+    let (mut read, ends) = (BTreeMap::new(), audit.ends());
     for (partition, retained) in replay.retained(&claim.partitions)? {
-        let Range { start, end } = ranges.get(&partition).cloned().unwrap_or_default();
+        let end = ends.get(&partition).copied().unwrap_or_default();
         let mut reading = Reading::default();
-        reading.offsets = start.max(retained.start)..end.min(retained.end);
+        reading.offsets = retained.start..end.min(retained.end);
         reading.retained = retained;
         read.insert(partition, reading);
     }
@@ -98,7 +98,7 @@ fn verify(pipeline: &Pipeline, runtime: &Handle, meter: &Meter) -> Result<Vec<Fi
     note_compaction(&mut read, gaps, &replay)?;
 
     let mut findings = audit.finish(&read, letters.is_complete(), meter)?;
-    findings.extend(letters.finding(pipeline.policy.is_tolerant));
+    findings.extend(letters.finding());
     Ok(findings)
 }
 

@@ -42,7 +42,7 @@ pub(super) struct Doubts {
     pub has_other_sources: bool,
     /// Whether records may be on their way to it.
     pub is_in_transit: bool,
-    /// Whether some dead letters could not be read.
+    /// Whether records may have been rejected without a letter that could be read.
     pub lacks_letters: bool,
 }
 

@@ -7,6 +7,7 @@ use super::Judge;
 use super::coverage::Doubts;
 use super::entry::{Entry, Kind, UNKNOWN};
 use super::tally::Tally;
+use crate::config::OnTruncate;
 use crate::upsert::NO_VERSION;
 
 #[derive(Default)]
@@ -33,6 +34,8 @@ struct Play {
     endings: Vec<Ending>,
     /// Whether the key may have no row, whatever those say.
     may_be_absent: bool,
+    /// Whether a truncate of another partition may or may not have come after them.
+    meets_truncate: bool,
     /// Whether what has become of it depends on things that are not on record.
     is_loose: bool,
     has_unversioned_delete: bool,
@@ -101,8 +104,9 @@ impl Judge for Keys {
                 Some(row) => row.version > *version && (unread_records > 0 || strangers.is_some()),
                 None => unread_records > 0,
             };
-        let may_be_rejected = unlettered.has_orphan && row.is_none();
-        let is_excused = all.is_loose || may_have_lost || may_be_rejected || has_other_sources;
+        let may_be_gone = row.is_none()
+            && (unlettered.has_orphan || all.meets_truncate || may_have_unread_truncate(tally));
+        let is_excused = all.is_loose || may_have_lost || may_be_gone || has_other_sources;
         *match &row {
             _ if is_excused => &mut tally.counts.undecided,
             None => &mut tally.counts.missing,
@@ -158,8 +162,8 @@ impl Play {
                 let is_unordered = truncate.version == NO_VERSION
                     && (is_shared || truncate.source != ending.change.source);
                 let is_versioned = ending.version != NO_VERSION;
-                self.may_be_absent |=
-                    is_unordered || (is_versioned && truncate.version == ending.version);
+                self.meets_truncate |= is_unordered;
+                self.may_be_absent |= is_versioned && truncate.version == ending.version;
                 self.is_loose |= truncate.is_in_doubt || (is_unordered && is_versioned);
             }
         }
@@ -194,6 +198,14 @@ impl Play {
 fn is_truncated(change: &Entry, until: i64, tally: &Tally) -> bool {
     let mut unversioned = tally.subject.truncates.iter().filter(|own| own.version == NO_VERSION);
     unversioned.any(|own| own.source == change.source && (change.at..until).contains(&own.at))
+}
+
+/// What retention has deleted of one partition may be younger than what is left of another.
+fn may_have_unread_truncate(tally: &Tally) -> bool {
+    let keyed = tally.subject.target.config.keyed.as_ref();
+    keyed.is_some_and(|keyed| keyed.on_truncate == OnTruncate::Apply)
+        && tally.doubts.unread_records > 0
+        && tally.partitions.len() > 1
 }
 
 /// Whether the table is old enough to have forgotten the version of a deleted key.

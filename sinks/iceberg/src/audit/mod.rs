@@ -22,7 +22,6 @@ mod subject;
 mod tally;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use frazil_api::{
@@ -31,7 +30,7 @@ use frazil_api::{
 };
 
 use self::appends::Appends;
-use self::coverage::Doubts;
+use self::coverage::{Doubts, Stretch};
 use self::entry::{Entry, Kind};
 use self::files::Files;
 use self::frozen::Frozen;
@@ -71,6 +70,10 @@ pub(crate) struct Auditor {
     floors: Floors,
     /// The number of each partition.
     partitions: BTreeMap<Partition, u32>,
+    /// Where the earliest table begins in each.
+    starts: Offsets,
+    /// The records before that which have come through the transforms, and have no letter.
+    early: u64,
     rehearsal: Rehearsal,
     subjects: Vec<Subject>,
     /// The number of each subject, by the address of its target.
@@ -116,7 +119,14 @@ impl Auditor {
             ends.filter(|(own, end)| passed.get(&own.index).unwrap_or(&0) < end).collect();
         let tables = Arc::new(Tables::new(shared.clone(), Hold::default(), committers, None));
         let room = MAX_SORT_BYTES.min(context.memory().limit() / 8);
+        let start = |partition| {
+            let placed = stretches(&subjects, partition).filter(|own| own.has_start);
+            placed.map(|own| own.offsets.start).min()
+        };
+        let starts = claim.partitions.iter().filter_map(|own| Some((own.clone(), start(own)?)));
         Ok(Self {
+            starts: starts.collect(),
+            early: 0,
             claim: claim.clone(),
             floors: floors.clone(),
             partitions: claim.partitions.iter().cloned().zip(0..).collect(),
@@ -171,14 +181,9 @@ impl Audit for Auditor {
         })
     }
 
-    fn ranges(&self) -> BTreeMap<Partition, Range<i64>> {
-        let mut ranges = BTreeMap::<Partition, Range<i64>>::new();
-        let all = self.subjects.iter().flat_map(|subject| &subject.coverage.stretches);
-        for (partition, stretch) in all.filter(|(_, own)| !own.offsets.is_empty()) {
-            let range = ranges.entry(partition.clone()).or_insert(stretch.offsets.clone());
-            *range = range.start.min(stretch.offsets.start)..range.end.max(stretch.offsets.end);
-        }
-        ranges
+    fn ends(&self) -> Offsets {
+        let end = |partition| stretches(&self.subjects, partition).map(|own| own.offsets.end).max();
+        self.partitions.keys().filter_map(|own| Some((own.clone(), end(own)?))).collect()
     }
 
     fn take(
@@ -190,6 +195,12 @@ impl Audit for Auditor {
         let Some(any) = batches.first() else { return Ok(()) };
         let mut reasons = Vec::new();
         let outcomes = self.rehearsal.play(batches, &mut reasons)?;
+        let is_early = |index: &&u32| {
+            let (origins, at) = (any.origins(), **index as usize);
+            Some(&origins.offsets()[at]) < self.starts.get(&origins.partition(at))
+                && lettered.binary_search(index).is_err()
+        };
+        self.early += batches.iter().flat_map(Batch::indexes).filter(is_early).count() as u64;
         let rejected: BTreeSet<usize> = reasons.iter().map(|(index, _)| *index).collect();
         for (index, reason) in reasons {
             let text = reason.to_string();
@@ -218,9 +229,7 @@ impl Audit for Auditor {
     }
 
     fn has_judged(&self, partition: &Partition, offset: i64) -> bool {
-        let mut stretches =
-            self.subjects.iter().filter_map(|own| own.coverage.stretches.get(partition));
-        stretches
+        stretches(&self.subjects, partition)
             .any(|own| own.has_start && own.offsets.contains(&offset) && !own.is_jumped(offset))
     }
 
@@ -275,8 +284,22 @@ impl Audit for Auditor {
         let ((count, reason), mut others) = (self.homeless, Finding::new("other tables"));
         others.unchecked.push(format!("records whose tables are absent or retired: {count}"));
         others.examples.push(reason);
-        Ok(findings.chain((count > 0).then_some(others)).collect())
+        let mut earlier = Finding::new("earlier records");
+        earlier.note(
+            self.early,
+            "records from before the start of every table",
+            Some("the connector has begun after them, or has dropped them"),
+        );
+        let remarks = [(count > 0).then_some(others), (self.early > 0).then_some(earlier)];
+        Ok(findings.chain(remarks.into_iter().flatten()).collect())
     }
+}
+
+fn stretches<'a>(
+    subjects: &'a [Subject],
+    partition: &'a Partition,
+) -> impl Iterator<Item = &'a Stretch> {
+    subjects.iter().filter_map(|subject| subject.coverage.stretches.get(partition))
 }
 
 /// Gives the position of each of the connector's letters that the table has now.

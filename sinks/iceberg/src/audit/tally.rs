@@ -13,7 +13,7 @@ pub(super) struct Tally<'a> {
     pub subject: &'a Subject,
     pub doubts: Doubts,
     /// By their numbers.
-    partitions: &'a [Partition],
+    pub partitions: &'a [Partition],
     pub counts: Counts,
     examples: Vec<String>,
 }
@@ -88,7 +88,7 @@ impl<'a> Tally<'a> {
             .then_some("they may be of records that could not be read");
         let of_others = doubts.strangers.filter(|_| doubts.has_other_sources);
         let of_letters =
-            doubts.lacks_letters.then_some("they may have had dead letters that could not be read");
+            doubts.lacks_letters.then_some("they may have been rejected, and no letter tells");
         let kinds = [
             (missing, "records whose rows are missing", of_letters),
             (
@@ -102,7 +102,8 @@ impl<'a> Tally<'a> {
                 undecided,
                 "rows that are missing or not as their records",
                 Some(
-                    "other writers, moves of the offsets, rejections or unread records may explain them",
+                    "other writers, moves of the offsets, rejections, truncates or unread records may \
+                     explain them",
                 ),
             ),
             (
