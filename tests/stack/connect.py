@@ -1,7 +1,7 @@
 """Apache Kafka Connect with the Apache Iceberg sink: what Frazil's behaviour is compared with."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -39,6 +39,8 @@ class Connect(Worker):
         settings: Mapping[str, str] | None = None,
         *,
         distributed: bool = False,
+        jars: str = "connect",
+        jvm_options: Sequence[str] = QUICK_JVM,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         properties, logging = folder / "worker.properties", folder / "log4j2.properties"
@@ -56,9 +58,9 @@ class Connect(Worker):
         usual |= _new_cluster() if distributed else {"offset.storage.file.filename": "offsets"}
         properties.write_text(as_properties(usual | dict(settings or {})))
         logging.write_text(_LOG4J_PROPERTIES)
-        options = [*QUICK_JVM, f"-Dlog4j2.configurationFile={logging}"]
+        options = [*jvm_options, f"-Dlog4j2.configurationFile={logging}"]
         mode = "ConnectDistributed" if distributed else "ConnectStandalone"
-        command = java("connect", f"org.apache.kafka.connect.cli.{mode}", options)
+        command = java(jars, f"org.apache.kafka.connect.cli.{mode}", options)
         # Only the client half of `Worker` applies.
         self.request_options = {}
         Process.__init__(self, [*command, properties], folder / "connect.log")

@@ -53,6 +53,11 @@
       <artifactId>hadoop-client-runtime</artifactId>
       <version>3.4.1</version>
     </dependency>
+    <dependency>
+      <groupId>org.xerial</groupId>
+      <artifactId>sqlite-jdbc</artifactId>
+      <version>3.50.3.0</version>
+    </dependency>
     <!-- Connect's /admin/loggers works only with Log4j. -->
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>
