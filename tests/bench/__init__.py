@@ -9,6 +9,7 @@
 | `topic` | Loading a workload into a topic |
 | `driving` | Starting a worker on a topic, and waiting for it |
 | `frazil`, `floor` | One run of each system |
+| `peers` | One run of Kafka Connect or Flink |
 | `key_index` | What small commits and a rebuild cost at one table size |
 | `aging`, `planning`, `aging_report` | `--upkeep`: its runs, PyIceberg's part, its targets |
 | `committers`, `latency`, `contention` | `--committers`: its run, its proxy, its figures |

@@ -24,10 +24,11 @@ from bench import (
     verify,
 )
 from bench.measure import Figures, progress
+from bench.peers import PEERS, connect, flink
 from bench.remote import REMOTES
 from bench.topic import Topic, keys_among, preload, release_binary
 from bench.variants import VARIANTS
-from bench.workloads import EVENTS, UPSERT, WORKLOADS
+from bench.workloads import EVENTS, SORT_BY, UPSERT, WORKLOADS
 from stack.kafka import Broker, Kafka
 from stack.registry import Registry
 
@@ -39,6 +40,9 @@ SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
     "verify": verify.run,
     "floor": floor.run,
     "floor-tuned": floor.run_tuned,
+    "connect": connect.run,
+    "flink-forward": flink.run_forward,
+    "flink-shuffle": flink.run_shuffled,
 }
 DEFAULT_SYSTEMS = "frazil,floor"
 
@@ -182,6 +186,10 @@ def systems_for(workload: str, chosen: list[str]) -> list[str]:
 def suits(system: str, workload: str) -> bool:
     if system in VARIANTS:
         return WORKLOADS[workload] in VARIANTS[system].workloads
+    if system in PEERS:
+        # No peer sorts its files, and an upsert needs Flink's shuffle.
+        is_sorted = SORT_BY in WORKLOADS[workload].connector_config
+        return not is_sorted and (workload != UPSERT.name or system == "flink-shuffle")
     return system in ("frazil", "verify") or workload == EVENTS.name
 
 

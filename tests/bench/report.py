@@ -4,6 +4,7 @@ from bench.driving import COMMIT_INTERVAL_MS
 from bench.frazil import AFTER_DRAIN_SECONDS, BUFFERING_COUNTERS
 from bench.key_index import CHANGES, COMMITS
 from bench.measure import Figures, medians
+from bench.peers import PEERS
 from bench.remote import REMOTES
 from bench.variants import VARIANTS
 from bench.workloads import EVENTS, WORKLOADS
@@ -48,7 +49,8 @@ _LABEL_WIDTH = 30
 _COLUMN_GAP = 2
 
 _NOTES = f"""\
-CPU time (user plus system) and peak RSS cover the whole process, from exec to exit.
+CPU time (user plus system) and peak RSS cover the whole process, from exec to exit, but a peer's
+times begin after its warm-up.
 Frazil's wall time ends at the commit that completes the drain, so it is rounded up to a commit
 (one every {COMMIT_INTERVAL_MS // 1000} s), unless a system on S3 takes part:
 then every worker is asked to commit once it has read the topic.
@@ -72,7 +74,7 @@ def summarise(runs: dict[str, dict[str, list[Figures]]]) -> Results:
     for workload, systems in results.items():
         if not (frazil := systems.get("frazil")):
             continue
-        for variant in systems.keys() & (VARIANTS.keys() | REMOTES.keys()):
+        for variant in systems.keys() & {*VARIANTS, *REMOTES, *PEERS}:
             systems[variant]["share_of_frazil"] = _share(systems[variant], frazil)
         if "floor" in systems:
             frazil["share_of_floor"] = _share(frazil, systems["floor"])

@@ -40,9 +40,11 @@ class Topic:
         ]
 
 
-def preload(kafka: Kafka, registry_url: str, workload: Workload, records: int) -> Topic:
-    """Makes a topic that is named after its workload."""
-    topic = Topic(kafka, registry_url, workload.name, workload)
+def preload(
+    kafka: Kafka, registry_url: str, workload: Workload, records: int, name: str | None = None
+) -> Topic:
+    """Makes a topic, which by default is named after its workload."""
+    topic = Topic(kafka, registry_url, name or workload.name, workload)
     kafka.create_topic(topic.name, PARTITIONS)
     if workload is UPSERT:
         send_changes(topic, keys_among(records), records)

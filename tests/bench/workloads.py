@@ -30,9 +30,21 @@ class Workload:
     # Whether a commit is asked for once everything is read, so that wall times can be compared.
     commits_at_the_end: bool = False
 
+    @property
+    def day_field(self) -> str | None:
+        """The field by whose day its tables are partitioned."""
+        return "ts" if _BY_DAY.items() <= self.connector_config.items() else None
+
+    @property
+    def route_field(self) -> str | None:
+        """The field that names a record's table."""
+        return "tenant" if _TABLE_PER_TENANT.items() <= self.connector_config.items() else None
+
 
 # This one alone has a floor.
 EVENTS = Workload("events", 20_000_000, _ONE_TABLE | _BY_DAY, measures_idling=True)
+
+EVOLVING = Workload("evolving", 20_000_000, _ONE_TABLE | _BY_DAY, is_variant_of_events=True)
 
 FANOUT = Workload(
     "fanout",
@@ -66,7 +78,7 @@ WORKLOADS = {
     workload.name: workload
     for workload in [
         EVENTS,
-        Workload("evolving", 20_000_000, _ONE_TABLE | _BY_DAY, is_variant_of_events=True),
+        EVOLVING,
         FANOUT,
         SORTED,
         SKEWED,

@@ -38,6 +38,14 @@ install_engines() {
     when_changed spark build_launcher "$java/spark/pom.xml" "$java"/spark/src/*.java
 }
 
+# What the benchmark compares Frazil with.
+install_peers() {
+    local connect=$FRAZIL_TESTS/stack/java/connect java=$FRAZIL_TESTS/bench/peers/java
+    when_changed connect-peer build_launcher "$connect/pom.xml" "$connect"/src/*.java \
+        "$java"/{shared,connect}/*.java
+    when_changed flink-peer build_launcher "$java/flink/pom.xml" "$java"/{shared,flink}/*.java
+}
+
 # when_changed PART BUILDER INPUT...
 # Calls `BUILDER <cache>/PART INPUT...` on an empty folder, unless the part was already built from
 # the same inputs. The stamp is written last, so an interrupted install starts again.

@@ -13,8 +13,8 @@ import org.apache.iceberg.io.OutputFile;
 import org.apache.iceberg.io.PositionOutputStream;
 
 /**
- * Local files without Hadoop's file system, which forks a process for each file it creates. Iceberg's
- * own local output has no buffer, and fails if two writers make a folder at once.
+ * Local files without Hadoop's file system, which forks a process for each file it creates.
+ * Iceberg's own local output has no buffer, and fails if two writers make a folder at once.
  */
 public final class LocalFileIO implements FileIO {
   @Override
