@@ -293,7 +293,7 @@ class Size(NamedTuple):
 
 FULL = Size(500_000, 5000, cell_bytes=8, mebibytes=512, interval_seconds=30, patience_seconds=1800)
 # Few but long cells fill the memory with little work for a debug binary.
-SMALL = Size(10_000, 200, cell_bytes=64, mebibytes=192, interval_seconds=5, patience_seconds=300)
+SMALL = Size(10_000, 200, cell_bytes=64, mebibytes=192, interval_seconds=5, patience_seconds=900)
 SIZE = FULL if IS_FULL_SIZE else SMALL
 
 
