@@ -24,7 +24,7 @@ from bench import sorting, upserts
 from bench.measure import Figures
 from bench.workloads import NAMESPACE, SKEWED, SORT_BY, SORTED, UPSERT, WORKLOADS, Workload
 from stack.catalogs import Catalog
-from stack.tables import file_faults, open_file
+from stack.tables import file_faults, live_entries, open_file
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,13 @@ def main() -> None:
 
 
 def _read(table: Table) -> Written:
-    head = table.current_snapshot()
     commits: dict[int | None, list[DataFile]] = defaultdict(list)
     delete_files = []
-    for manifest in head.manifests(table.io) if head else []:
-        for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True):
-            if entry.data_file.content == DataFileContent.DATA:
-                commits[entry.snapshot_id].append(entry.data_file)
-            else:
-                delete_files.append(entry.data_file)
+    for entry in live_entries(table):
+        if entry.data_file.content == DataFileContent.DATA:
+            commits[entry.snapshot_id].append(entry.data_file)
+        else:
+            delete_files.append(entry.data_file)
     return Written(table, list(commits.values()), delete_files)
 
 

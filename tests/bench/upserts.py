@@ -6,14 +6,17 @@ import pyarrow.parquet
 from pyiceberg.manifest import DataFileContent, ManifestEntry
 from pyiceberg.table import Table
 
-from stack.tables import local_path
+from stack.tables import live_entries, local_path
 
 _COLUMNS = ("event_id", "user_id")
 
 
 def row_faults(table: Table, rows: int, user_id_sum: int) -> list[str]:
     """Holds the live rows against what the generator says that its changes leave."""
-    live = _live_rows(table)
+    if _is_from_flink(table):
+        live = _rows_of_flink(table)
+    else:
+        live = table.scan(selected_fields=_COLUMNS).to_arrow()
     faults = []
     if live.num_rows != rows:
         faults.append(f"the table has {live.num_rows} rows, not {rows}")
@@ -24,16 +27,16 @@ def row_faults(table: Table, rows: int, user_id_sum: int) -> list[str]:
     return faults
 
 
-def _live_rows(table: Table) -> pyarrow.Table:
+def _is_from_flink(table: Table) -> bool:
     head = table.current_snapshot()
-    entries: dict[DataFileContent, list[ManifestEntry]] = {kind: [] for kind in DataFileContent}
-    for manifest in head.manifests(table.io) if head else []:
-        for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True):
-            entries[entry.data_file.content].append(entry)
-    if not entries[DataFileContent.EQUALITY_DELETES]:
-        return table.scan(selected_fields=_COLUMNS).to_arrow()
+    return bool(head and head.summary and head.summary["flink.job-id"])
 
-    # Flink writes equality deletes, which PyIceberg refuses. One removes the rows of older commits.
+
+def _rows_of_flink(table: Table) -> pyarrow.Table:
+    """It writes equality deletes, which PyIceberg refuses. One removes rows of older commits."""
+    entries: dict[DataFileContent, list[ManifestEntry]] = {kind: [] for kind in DataFileContent}
+    for entry in live_entries(table):
+        entries[entry.data_file.content].append(entry)
     rows = _read(entries[DataFileContent.DATA], _COLUMNS)
     if by_position := entries[DataFileContent.POSITION_DELETES]:
         deleted = _read(by_position, ("file_path", "pos")).select(["file_path", "pos"])

@@ -14,7 +14,13 @@ from uuid import UUID
 
 import fastavro
 import pyarrow.parquet as pq
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntryStatus
+from pyiceberg.manifest import (
+    DataFile,
+    DataFileContent,
+    FileFormat,
+    ManifestEntry,
+    ManifestEntryStatus,
+)
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot, ancestors_of
 
@@ -87,11 +93,15 @@ def history(table: Table, branch: str = "main") -> list[Snapshot]:
 
 
 def live_files(table: Table, branch: str = "main") -> list[DataFile]:
+    return [entry.data_file for entry in live_entries(table, branch)]
+
+
+def live_entries(table: Table, branch: str = "main") -> list[ManifestEntry]:
     """The live entries of the manifests at the head of a branch, repeats included."""
     head = table.snapshot_by_name(branch)
     manifests = head.manifests(table.io) if head else []
     return [
-        entry.data_file
+        entry
         for manifest in manifests
         for entry in manifest.fetch_manifest_entry(table.io, discard_deleted=True)
     ]
