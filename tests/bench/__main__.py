@@ -24,7 +24,7 @@ from bench import (
     verify,
 )
 from bench.measure import Figures, progress
-from bench.peers import PEERS, connect, flink
+from bench.peers import PEERS
 from bench.remote import REMOTES
 from bench.topic import Topic, keys_among, preload, release_binary
 from bench.variants import VARIANTS
@@ -40,9 +40,7 @@ SYSTEMS: dict[str, Callable[[Topic, Path, int], Figures]] = {
     "verify": verify.run,
     "floor": floor.run,
     "floor-tuned": floor.run_tuned,
-    "connect": connect.run,
-    "flink-forward": flink.run_forward,
-    "flink-shuffle": flink.run_shuffled,
+    **PEERS,
 }
 DEFAULT_SYSTEMS = "frazil,floor"
 

@@ -8,7 +8,6 @@ from connect_requests import Answer, Recorder, produce_json
 
 from schemas import EVENT_COLUMNS
 from stack.connect import APACHE_SINK, JSON_CONVERTER, Connect
-from stack.tables import local_path
 from stack.waiting import wait_for
 
 SMT = "org.apache.kafka.connect.transforms"
@@ -20,9 +19,8 @@ class Script(Recorder):
     def play(self) -> dict[str, Answer]:
         self.scenario.create_topic(2)
         self.scenario.kafka.create_topic(self.config["iceberg.control.topic"])
-        # Two tasks of the Apache sink would race to create these, and the loser would fail.
-        table = self.scenario.catalog.create_table(self.scenario.table_name, EVENT_COLUMNS)
-        (local_path(table.location()) / "data").mkdir(exist_ok=True)
+        # Two tasks of the Apache sink would race to create it, and the loser would fail.
+        self.scenario.catalog.create_table(self.scenario.table_name, EVENT_COLUMNS)
         self.the_worker()
         self.unknown_connectors()
         self.plugins()

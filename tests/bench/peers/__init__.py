@@ -9,4 +9,10 @@
 Their Avro decoders and Flink's job are in `java`.
 """
 
-PEERS = ("connect", "flink-forward", "flink-shuffle")
+from bench.peers import connect, flink
+
+PEERS = {
+    "connect": connect.run,
+    "flink-forward": flink.run_forward,
+    "flink-shuffle": flink.run_shuffled,
+}

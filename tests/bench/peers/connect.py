@@ -12,7 +12,6 @@ from bench.workloads import EVOLVING, NAMESPACE, Workload
 from stack.connect import APACHE_SINK, Connect
 from stack.worker import Connector
 
-_JVM_FLAGS = "-Xms2g -Xmx2g -XX:+UseParallelGC"
 _WORKER_SETTINGS = {
     "key.converter": "org.apache.kafka.connect.converters.ByteArrayConverter",
     "offset.flush.interval.ms": "1000",
@@ -44,7 +43,7 @@ def _start(topic: Topic, folder: Path) -> Connect:
             topic.kafka.bootstrap_servers,
             _WORKER_SETTINGS,
             jars="connect-peer",
-            jvm_options=jvm.options(_JVM_FLAGS),
+            jvm_options=jvm.OPTIONS,
         )
 
 

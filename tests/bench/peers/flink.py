@@ -10,7 +10,6 @@ from bench.workloads import NAMESPACE, UPSERT, Workload
 from stack.kafka import as_properties
 from stack.process import Process, java
 
-_JVM_FLAGS = "-Xms2g -Xmx2g -XX:+UseParallelGC"
 _ONLY_WARNINGS = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 _FLINK_SETTINGS = {
     "execution.checkpointing.interval": f"{COMMIT_INTERVAL_MS} ms",
@@ -31,8 +30,8 @@ def run_forward(topic: Topic, folder: Path, tasks: int) -> Figures:
 
 def run_shuffled(topic: Topic, folder: Path, tasks: int) -> Figures:
     """Rows go to the writers by partition or key, or in turn if their table has neither."""
-    has_key = topic.workload.day_field is not None
-    return _run(topic, folder, tasks, {"distribution": "hash" if has_key else "none"})
+    is_partitioned = topic.workload.day_field is not None
+    return _run(topic, folder, tasks, {"distribution": "hash" if is_partitioned else "none"})
 
 
 def _run(topic: Topic, folder: Path, tasks: int, settings: dict[str, str]) -> Figures:
@@ -41,7 +40,7 @@ def _run(topic: Topic, folder: Path, tasks: int, settings: dict[str, str]) -> Fi
             _write_job(warm_up, folder / "warm-up", tasks, settings),
             _write_job(topic, folder, tasks, settings),
         ]
-        options = [*jvm.options(_JVM_FLAGS), _ONLY_WARNINGS, f"-Djava.io.tmpdir={folder}"]
+        options = [*jvm.OPTIONS, _ONLY_WARNINGS, f"-Djava.io.tmpdir={folder}"]
         command = [*java("flink-peer", "FlinkDrain", options), *jobs]
         output = folder / "flink.out"
         with on_two_cores():

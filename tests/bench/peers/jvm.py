@@ -14,6 +14,7 @@ from bench.topic import Topic, preload
 from bench.workloads import NAMESPACE
 from stack.process import Process
 
+OPTIONS = shlex.split(os.environ.get("FRAZIL_PEER_JVM", "-Xms2g -Xmx2g -XX:+UseParallelGC"))
 WARM_UP_SHARE = 0.2
 DRAIN_PATIENCE_SECONDS = 3600
 
@@ -38,11 +39,6 @@ CREATE TABLE iceberg_namespace_properties (
     catalog_name TEXT, namespace TEXT, property_key TEXT, property_value TEXT);
 INSERT INTO iceberg_namespace_properties VALUES ('iceberg', '{NAMESPACE}', 'exists', 'true');
 """
-
-
-def options(usual: str) -> list[str]:
-    """The JVM's flags: the peer's usual ones, unless others are being tried."""
-    return shlex.split(os.environ.get("FRAZIL_PEER_JVM", usual))
 
 
 def open_catalog(folder: Path) -> closing[sqlite3.Connection]:

@@ -2,9 +2,6 @@ import java.io.IOException;
 import java.time.Instant;
 import java.time.ZoneOffset;
 import java.time.temporal.ChronoUnit;
-import java.util.ArrayList;
-import java.util.HashMap;
-import java.util.List;
 import java.util.Map;
 import org.apache.avro.LogicalTypes;
 import org.apache.kafka.connect.data.Date;
@@ -77,12 +74,14 @@ public final class AvroConverter implements Converter {
   }
 
   private static final class Readers extends ValueReader.Compiler {
+    private static final ValueReader STRING = in -> in.readString();
+
     @Override
     ValueReader own(org.apache.avro.Schema avro) {
       return switch (kind(avro)) {
         case "int", "date" -> in -> in.readInt();
         case "long" -> in -> in.readLong();
-        case "string" -> in -> in.readString();
+        case "string" -> STRING;
         case "bytes" -> in -> bytes(in);
         case "timestamp-micros" ->
             in -> Instant.EPOCH.plus(in.readLong(), ChronoUnit.MICROS).atOffset(ZoneOffset.UTC);
@@ -91,34 +90,16 @@ public final class AvroConverter implements Converter {
           yield in -> decimal(in, scale);
         }
         case "enum" -> in -> avro.getEnumSymbols().get(in.readEnum());
-        case "array" -> list(compile(avro.getElementType()));
-        case "map" -> map(compile(avro.getValueType()));
+        case "array" -> {
+          ValueReader element = compile(avro.getElementType());
+          yield in -> list(in, element);
+        }
+        case "map" -> {
+          ValueReader value = compile(avro.getValueType());
+          yield in -> map(in, STRING, value);
+        }
         case "record" -> struct(describe(avro).build(), fields(avro));
         default -> throw unsupported(avro);
-      };
-    }
-
-    private static ValueReader list(ValueReader element) {
-      return in -> {
-        List<Object> list = new ArrayList<>();
-        for (long count = in.readArrayStart(); count > 0; count = in.arrayNext()) {
-          for (long i = 0; i < count; i++) {
-            list.add(element.read(in));
-          }
-        }
-        return list;
-      };
-    }
-
-    private static ValueReader map(ValueReader value) {
-      return in -> {
-        Map<String, Object> map = new HashMap<>();
-        for (long count = in.readMapStart(); count > 0; count = in.mapNext()) {
-          for (long i = 0; i < count; i++) {
-            map.put(in.readString(), value.read(in));
-          }
-        }
-        return map;
       };
     }
 

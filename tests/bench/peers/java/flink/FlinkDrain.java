@@ -61,7 +61,7 @@ public final class FlinkDrain {
         .tableCreator((in, name, schema, spec) -> in.createTable(name, schema, spec, table))
         .writeParallelism(parallelism)
         .immediateTableUpdate(true)
-        // Room for every table, and no reloading in the middle of a run.
+        // Room for every table, and few reloads of their metadata.
         .cacheMaxSize(1000)
         .cacheRefreshMs(60_000)
         .append();

@@ -1,6 +1,10 @@
 import java.io.IOException;
 import java.math.BigDecimal;
 import java.math.BigInteger;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
 import org.apache.avro.Schema;
 import org.apache.avro.io.Decoder;
 
@@ -48,6 +52,27 @@ interface ValueReader {
 
     static BigDecimal decimal(Decoder in, int scale) throws IOException {
       return new BigDecimal(new BigInteger(bytes(in)), scale);
+    }
+
+    static List<Object> list(Decoder in, ValueReader element) throws IOException {
+      List<Object> list = new ArrayList<>();
+      for (long count = in.readArrayStart(); count > 0; count = in.arrayNext()) {
+        for (long i = 0; i < count; i++) {
+          list.add(element.read(in));
+        }
+      }
+      return list;
+    }
+
+    static Map<Object, Object> map(Decoder in, ValueReader key, ValueReader value)
+        throws IOException {
+      Map<Object, Object> map = new HashMap<>();
+      for (long count = in.readMapStart(); count > 0; count = in.mapNext()) {
+        for (long i = 0; i < count; i++) {
+          map.put(key.read(in), value.read(in));
+        }
+      }
+      return map;
     }
 
     static RuntimeException unsupported(Schema schema) {
