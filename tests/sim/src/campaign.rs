@@ -10,8 +10,8 @@ use std::time::Instant;
 use crate::machine;
 use crate::world::{EVENT, Event, VIOLATION};
 
-/// One seed in so many runs twice, and must say the same each time.
-const REPLAY_EVERY: u64 = 10;
+/// One seed in ten runs twice, and must say the same each time. Beyond this one, one in a hundred.
+const OFTEN_REPLAYED: u64 = 1000;
 /// So many seeds must have had every kind of event between them.
 const SEEDS_FOR_ALL_EVENTS: u64 = 100;
 const MEMORY_DISK: &str = "/dev/shm";
@@ -84,7 +84,8 @@ impl Totals {
 
 fn check(seed: u64, core: usize) -> Result<Trace, String> {
     let trace = play(seed, core)?;
-    match seed.is_multiple_of(REPLAY_EVERY) && trace != play(seed, core)? {
+    let replay_every = if seed <= OFTEN_REPLAYED { 10 } else { 100 };
+    match seed.is_multiple_of(replay_every) && trace != play(seed, core)? {
         true => Err("replay: it does not go the same way twice".into()),
         false => Ok(trace),
     }

@@ -25,12 +25,12 @@ const POLL: Duration = Duration::from_millis(1);
 
 type Start = extern "C" fn(*mut c_void) -> *mut c_void;
 
-/// Has a process start with the same addresses each time, and on the nth of our cores, since its
-/// threads hand over much faster on one.
+/// Has a process start with the same addresses each time. It stays on the nth of our cores, where a
+/// woken thread does not preempt its waker, since its threads hand over much faster that way.
 pub(crate) fn prepare(command: &mut Command, core: usize) -> &mut Command {
     let before_start = move || {
         // SAFETY: these are plain system calls, as is allowed between fork and exec. A set of
-        // cores is plain bits, and its size is given.
+        // cores is plain bits, and its size is given. A scheduler's parameters are plain numbers.
         unsafe {
             let (mut cores, size) = (mem::zeroed(), size_of::<libc::cpu_set_t>());
             libc::sched_getaffinity(0, size, &mut cores);
@@ -39,6 +39,7 @@ pub(crate) fn prepare(command: &mut Command, core: usize) -> &mut Command {
                 libc::CPU_SET(own, &mut cores);
                 libc::sched_setaffinity(0, size, &cores);
             }
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &mem::zeroed());
             match libc::personality(libc::ADDR_NO_RANDOMIZE as _) {
                 -1 => Err(io::Error::last_os_error()),
                 _ => Ok(()),
