@@ -14,7 +14,7 @@ from verification import LETTERS, faults, of_table, report, said, verify
 
 from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
 from schemas import EVENT, array, event, map_of, optional, record
-from stack.proxy import ANY_REQUEST
+from stack.proxy import ANY_REQUEST, matching
 from stack.tables import live_files, local_path
 from stack.waiting import PATIENCE_SECONDS
 
@@ -333,6 +333,24 @@ def test_a_table_that_was_added_later_is_not_owed_the_earlier_records(scenario):
     read_on(scenario)
 
     assert verify(scenario, connector, "equal")[added]["counts"]["rows"] == 2
+
+
+def test_a_record_keeps_its_letter_through_an_outage_of_the_catalog(scenario):
+    catalog = scenario.proxy_catalog()
+    config = {**scenario.by_kind(), **scenario.tolerant(table=False, topic=True)}
+    scenario.create_topic()
+    scenario.produce_orders("a")
+    connector = scenario.start(config)
+    await_floor_at_end(scenario)
+    connector.reconfigure(scenario.config(config | {"iceberg.tables.auto-create-enabled": "false"}))
+    scenario.produce_orders("absent", "a")
+    await_floor_at_end(scenario)
+    stop(connector)
+    outage = catalog.refuse(matching("GET", "/tables/absent"), 503, times=2)
+
+    letters = verify(scenario, connector, "equal")[LETTERS]
+
+    assert (outage.hits, letters["counts"]["rejected"]) == (2, 1)
 
 
 def test_hashes_beyond_the_memory_go_to_the_disk_within_its_cap(scenario):
