@@ -43,7 +43,7 @@ groups:
         expr: >-
           sum by (job, connector) (increase(frazil_records_read_total[15m]))
           - sum by (job, connector) (increase(frazil_tombstones_skipped_total[15m]))
-          - sum by (job, connector) (increase(frazil_dead_letters_total[15m])) > 0
+          - sum by (job, connector) (increase(frazil_records_rejected_total[15m])) > 0
           unless sum by (job, connector) (increase(frazil_commits_total[30m])) > 0
         for: 15m
         labels: {severity: critical}
@@ -60,7 +60,7 @@ groups:
           description: Check the catalog, the store, and other writers of the table.
 
       - alert: FrazilDeadLetters
-        expr: sum by (job, connector) (increase(frazil_dead_letters_total[15m])) > 0
+        expr: sum by (job, connector) (increase(frazil_records_rejected_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Connector {{ $labels.connector }} is rejecting records

@@ -15,7 +15,7 @@ from stack.tables import file_faults, history, summary_faults
 from stack.worker import Connector
 
 EXISTING_ROWS = "iceberg.tables.existing-rows"
-TAG_PREFIX = "frazil-replaced-"
+TAG_PREFIX = "frazil-before-replace-"
 ORDER_FAILPOINTS = [
     "known-tables.before-save",
     "known-tables.after-save",

@@ -195,7 +195,7 @@ class JsonLines(ParquetFiles):
 
 class JsonLinesByKey(JsonLines):
     def settings(self):
-        return super().settings() | {"file.distribution": "key", "key.converter": "string"}
+        return super().settings() | {"file.distribution-mode": "key", "key.converter": "string"}
 
 
 class FilesOnS3(ParquetFiles):

@@ -150,7 +150,7 @@ def test_a_file_that_reaches_its_size_is_followed_by_another(scenario, sink):
 def test_a_key_stays_with_one_writer_only_if_asked_and_always_in_order(scenario, distribution):
     scenario.create_topic(3)
     sink = JsonLinesByKey(scenario)
-    connector = sink.start({"tasks.max": "3", "file.distribution": distribution})
+    connector = sink.start({"tasks.max": "3", "file.distribution-mode": distribution})
 
     # Each key is in every partition, and the note says where a record came from.
     for _ in range(3):
@@ -250,14 +250,14 @@ def test_no_topic_or_connector_name_leads_out_of_its_folder(scenario):
     assert "too long for a folder" in long.await_failure()
 
 
-def test_the_folder_must_lie_within_the_allowed_paths(scenario):
+def test_the_folder_must_lie_within_the_writable_paths(scenario):
     scenario.create_topic()
     allowed, outside = scenario.folder / "files", scenario.folder / "elsewhere"
     allowed.mkdir()
     outside.mkdir()
     (allowed / "link").symlink_to(outside)
     sink = ParquetFiles(scenario)
-    worker = scenario.start_worker("--allowed-paths", allowed)
+    worker = scenario.start_worker("--writable-paths", allowed)
 
     for path in [outside, allowed / ".." / outside.name, allowed / "link", f"file://{outside}"]:
         body = {"name": scenario.name, "config": sink.full_config({"file.path": str(path)})}
@@ -278,7 +278,7 @@ def test_wrong_settings_are_refused_by_key(scenario):
         ("file.path", "ftp://127.0.0.1/folder"),
         ("file.path", "s3://"),
         ("file.format", "csv"),
-        ("file.distribution", "range"),
+        ("file.distribution-mode", "range"),
         ("file.max-bytes", "0"),
         ("file.max-bytes", "big"),
         ("commit.interval.ms", "0"),

@@ -39,7 +39,7 @@ def test_sigterm_commits_what_was_read_and_leaves_the_group(scenario):
 def test_sigterm_keeps_its_deadline_and_reports_a_commit_that_it_could_not_make(scenario, silent):
     proxy = scenario.proxy_catalog()
     outage = proxy.hold(COMMIT_SNAPSHOT, None) if silent else proxy.refuse(COMMIT_SNAPSHOT, 503)
-    connector, _ = start_with_uncommitted_events(scenario, "--shutdown-timeout-ms", "1500")
+    connector, _ = start_with_uncommitted_events(scenario, "--shutdown-timeout", "1500ms")
 
     # The limit is far above the deadline that was set, and below the default one.
     assert connector.worker.terminate(timeout=20) > 0

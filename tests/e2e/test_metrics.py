@@ -77,9 +77,9 @@ def test_counters_agree_with_the_topic_and_the_table(scenario):
         worker,
         {},
         records_read_total=len(records),
-        bytes_read_total=sum(len(r.key() or b"") + len(r.value() or b"") for r in records),
+        read_bytes_total=sum(len(r.key() or b"") + len(r.value() or b"") for r in records),
         tombstones_skipped_total=4,
-        dead_letters_total=3,
+        records_rejected_total=3,
         connector_waiting=0,
     )
     metrics = await_table_values(
@@ -89,9 +89,9 @@ def test_counters_agree_with_the_topic_and_the_table(scenario):
         commit_conflicts_total=2,
         rows_committed_total=15,
         files_committed_total=len(files),
-        bytes_committed_total=size,
+        committed_bytes_total=size,
         table_data_files=len(files),
-        table_data_bytes=size,
+        table_size_bytes=size,
         table_delete_files=0,
         table_snapshots=len(table.snapshots()),
         spills_total=0,
@@ -165,7 +165,7 @@ def test_a_wait_and_a_failure_show_under_a_name_that_needs_escaping(scenario):
     connector.await_failure()
 
     metrics = await_values(
-        scenario, connector.worker, {}, connector_waiting=0, dead_letters_total=0
+        scenario, connector.worker, {}, connector_waiting=0, records_rejected_total=0
     )
     assert states(metrics, scenario) == {"running": 0, "paused": 0, "stopped": 0, "failed": 1}
 
@@ -231,7 +231,7 @@ def test_upkeep_is_counted(scenario):
         upkeep_runs_total=1,
         upkeep_errors_total=0,
         upkeep_files_rewritten_total=3,
-        upkeep_bytes_rewritten_total=sum(file.file_size_in_bytes for file in merged),
+        upkeep_rewritten_bytes_total=sum(file.file_size_in_bytes for file in merged),
         upkeep_snapshots_expired_total=len(set(snapshots) - set(feed.snapshot_ids())),
         upkeep_files_deleted_total=len(feed.logged_deletions()),
         table_data_files=1,

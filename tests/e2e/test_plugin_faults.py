@@ -180,7 +180,7 @@ def test_a_hanging_plugin_holds_up_neither_others_nor_a_shutdown(scenario, kind)
     assert worker.terminate() == 0
     sabotage.order(f"{'write' if kind == 'sink' else 'transform'} hang")
     sabotage.sink.produce(4)
-    flags = ["--plugin-path", sabotage.folder, "--shutdown-timeout-ms", "1000"]
+    flags = ["--plugin-path", sabotage.folder, "--shutdown-timeout", "1000ms"]
     worker = scenario.start_worker(*flags)
     wait_for("the plugin to hang", (scenario.folder / "struck").exists)
 

@@ -247,12 +247,12 @@ def test_a_config_cannot_load_a_library_or_run_a_command(scenario):
         assert "No such file" not in message
 
 
-def test_allowed_paths_confine_catalogs_and_warehouses(scenario):
+def test_writable_paths_confine_catalogs_and_warehouses(scenario):
     allowed, outside = scenario.folder / "lake", scenario.folder / "lake-of-others"
     outside.mkdir()
     scenario.catalog = Catalog.sqlite(allowed)
     (allowed / "link").symlink_to(outside)
-    worker = scenario.start_worker("--allowed-paths", allowed)
+    worker = scenario.start_worker("--writable-paths", allowed)
 
     for folder in [outside, allowed / ".." / outside.name, allowed / "link"]:
         for key, value in [
@@ -271,7 +271,7 @@ def test_allowed_paths_confine_catalogs_and_warehouses(scenario):
 
 
 @pytest.mark.parametrize("moved_by", ["location", "write.data.path", "write.metadata.path"])
-def test_a_table_outside_the_allowed_paths_fails_its_connector(scenario, moved_by):
+def test_a_table_outside_the_writable_paths_fails_its_connector(scenario, moved_by):
     allowed, outside = scenario.folder / "lake", scenario.folder / "elsewhere"
     scenario.catalog = Catalog.sqlite(allowed)
     place = {moved_by: f"file://{outside}"}
@@ -281,8 +281,8 @@ def test_a_table_outside_the_allowed_paths_fails_its_connector(scenario, moved_b
     scenario.create_topic()
     scenario.produce(3)
 
-    trace = scenario.start(None, "--allowed-paths", allowed).await_failure()
+    trace = scenario.start(None, "--writable-paths", allowed).await_failure()
 
     assert str(outside) in trace
-    assert "--allowed-paths" in trace
+    assert "--writable-paths" in trace
     assert set(outside.rglob("*")) == before

@@ -1,6 +1,7 @@
 //! Commands and flags.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Parser, Subcommand};
@@ -11,6 +12,7 @@ use crate::verify::VerifyArgs;
 use crate::wait::WaitArgs;
 
 const MIN_MEMORY: usize = 64 << 20;
+const MAX_SHUTDOWN_TIMEOUT: Duration = Duration::from_hours(24);
 const SECURITY: &str = "Security";
 const MORE_HELP: &str = "\
 Examples:
@@ -87,9 +89,9 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "FRAZIL_DISK", value_name = "SIZE", value_parser = size)]
     pub disk: Option<u64>,
 
-    /// How long connectors get for their last commit after SIGTERM
-    #[arg(long, env = "FRAZIL_SHUTDOWN_TIMEOUT_MS", value_name = "MS", default_value_t = 25_000)]
-    pub shutdown_timeout_ms: u32,
+    /// How long connectors get for their last commit after SIGTERM, up to a day
+    #[arg(long, env = "FRAZIL_SHUTDOWN_TIMEOUT", value_name = "DURATION", default_value = "25s", value_parser = shutdown_timeout)]
+    pub shutdown_timeout: Duration,
 
     /// Connectors to create or update at the start, as JSON: one, or an array
     #[arg(long, env = "FRAZIL_CONNECTORS", value_name = "JSON", hide_env_values = true)]
@@ -134,8 +136,8 @@ pub(crate) struct RunArgs {
     pub secret_env: Option<String>,
 
     /// The only local folders that connectors may write, besides the embedded warehouse [default: any]
-    #[arg(long, env = "FRAZIL_ALLOWED_PATHS", value_name = "FOLDER,...", value_delimiter = ',', help_heading = SECURITY)]
-    pub allowed_paths: Option<Vec<PathBuf>>,
+    #[arg(long, env = "FRAZIL_WRITABLE_PATHS", value_name = "FOLDER,...", value_delimiter = ',', help_heading = SECURITY)]
+    pub writable_paths: Option<Vec<PathBuf>>,
 
     /// Refuses the embedded catalog unless the data folder is a volume, as the image does
     #[arg(long, env = "FRAZIL_REQUIRE_VOLUME", value_parser = BoolishValueParser::new())]
@@ -155,6 +157,11 @@ pub(crate) struct DemoArgs {
     /// Stays up afterwards, to try the REST API
     #[arg(long)]
     pub keep_running: bool,
+}
+
+fn shutdown_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = humantime::parse_duration(text).ok().filter(|&own| own <= MAX_SHUTDOWN_TIMEOUT);
+    timeout.ok_or_else(|| "must be a duration such as 25s or 2m, of at most a day".into())
 }
 
 fn memory_size(text: &str) -> Result<usize, String> {
@@ -184,6 +191,14 @@ fn size(text: &str) -> Result<u64, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shutdown_timeout_needs_a_unit_and_has_a_limit() {
+        assert_eq!(shutdown_timeout("1500ms"), Ok(Duration::from_millis(1500)));
+        for wrong in ["25000", "-1s", "25h", ""] {
+            assert!(shutdown_timeout(wrong).is_err(), "{wrong}");
+        }
+    }
 
     #[test]
     fn memory_sizes_take_the_usual_units() {

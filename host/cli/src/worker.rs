@@ -1,7 +1,6 @@
 //! `frazil run`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use frazil_api::Plugins;
 use frazil_rest_api::{Certificate, Credentials};
@@ -55,7 +54,7 @@ pub(crate) async fn run(
     fellowship.apply(&plugins, &mut options)?;
     let absolute =
         |folders: Vec<_>| folders.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>();
-    options.local_rules.writable_folders = args.allowed_paths.map(absolute).transpose()?;
+    options.local_rules.writable_folders = args.writable_paths.map(absolute).transpose()?;
     options.local_rules.needs_volume =
         args.require_volume && !container::is_on_volume(&options.data_dir);
 
@@ -65,7 +64,7 @@ pub(crate) async fn run(
         () = server.interrupted() => Ok(()),
         error = worker.failure() => Err(error.into()),
     };
-    ended.and(server.stop(Duration::from_millis(args.shutdown_timeout_ms.into())).await)
+    ended.and(server.stop(args.shutdown_timeout).await)
 }
 
 fn door(args: &RunArgs, file: &mut WorkerFile) -> Result<Door, String> {

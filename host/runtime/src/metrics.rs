@@ -52,9 +52,9 @@ pub(crate) fn of_connector(status: &Status, lags: BTreeMap<Arc<str>, Lag>) -> Ve
     }
     for (name, help, count) in [
         ("frazil_records_read", "Records read, those read again included.", tally.read),
-        ("frazil_bytes_read", "The size of their keys and values.", tally.bytes),
+        ("frazil_read_bytes", "The size of their keys and values.", tally.bytes),
         ("frazil_tombstones_skipped", "Records without a value that had no use.", tally.tombstones),
-        ("frazil_dead_letters", "Records rejected and tolerated.", tally.rejected),
+        ("frazil_records_rejected", "Records rejected and tolerated.", tally.rejected),
     ] {
         samples.push(Metric::new(name, Counter, help).is(count as f64));
     }

@@ -274,7 +274,7 @@ class Card {
       counter("Rows committed", "frazil_rows_committed_total"),
       counter("Commits", "frazil_commits_total"),
       counter("Commit conflicts", "frazil_commit_conflicts_total"),
-      counter("Dead letters", "frazil_dead_letters_total", "warn"),
+      counter("Dead letters", "frazil_records_rejected_total", "warn"),
       counter("Late rows", "frazil_late_records_total", "warn"),
     ]);
     this.note({
@@ -282,7 +282,7 @@ class Card {
       lag: total(samples, "frazil_lag_records"),
       behind: total(samples, "frazil_lag_seconds", Math.max),
       read: total(samples, "frazil_records_read_total"),
-      bytes: total(samples, "frazil_bytes_read_total"),
+      bytes: total(samples, "frazil_read_bytes_total"),
     });
     fill(find(".plots", this.root), [
       plot("Lag, records", this.readings.map(({ time, lag }) => [time, lag]), count),

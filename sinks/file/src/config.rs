@@ -16,7 +16,7 @@ const PATH: Key = Key::new(
 .required();
 const FORMAT: Key = Key::new("file.format", Kind::String, "`parquet` or `jsonl`.").or("parquet");
 const DISTRIBUTION: Key = Key::new(
-    "file.distribution",
+    "file.distribution-mode",
     Kind::String,
     "With `forward`, each task writes what it has read. With `key`, a worker's records with the \
      same Kafka key go to one writer.",

@@ -208,7 +208,7 @@ impl<F: Fn(&Table) -> Result<Option<Turn>> + Send> Author for Deciding<'_, F> {
             let emptied = async {
                 let parent = Inventory::default().at_head(table, branch, usize::MAX).await?;
                 let removed = parent.files().cloned().collect();
-                let tag = Some(format!("frazil-replaced-{}", head.snapshot_id()));
+                let tag = Some(format!("frazil-before-replace-{}", head.snapshot_id()));
                 draft.revise(table, Revision { parent, removed, tag, ..Revision::default() }).await
             };
             emptied.await.map_err(|error| target.remedy(error))?;

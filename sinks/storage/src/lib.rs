@@ -241,7 +241,7 @@ impl Storage {
     pub fn check_path(&self, path: &Path) -> Result<()> {
         match &self.site.surroundings.writable_folders {
             Some(folders) if !local::is_within(path, folders) => Err(Error::invalid(format!(
-                "{} is outside the worker's --allowed-paths; add its folder there, or choose another",
+                "{} is outside the worker's --writable-paths; add its folder there, or choose another",
                 path.display()
             ))),
             _ => Ok(()),

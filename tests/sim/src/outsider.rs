@@ -85,7 +85,8 @@ impl World {
         let table = self.tables[name].clone();
         let kept: Vec<i64> =
             ancestry(&table).take(random_range(1..4)).map(|own| own.snapshot_id()).collect();
-        let is_tagged = |id| table.snapshot_for_ref(&format!("frazil-replaced-{id}")).is_some();
+        let is_tagged =
+            |id| table.snapshot_for_ref(&format!("frazil-before-replace-{id}")).is_some();
         let (kept, expired): (Vec<_>, Vec<_>) = table
             .snapshots()
             .partition(|own| kept.contains(&own.snapshot_id()) || is_tagged(own.snapshot_id()));

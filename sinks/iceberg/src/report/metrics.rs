@@ -73,7 +73,7 @@ fn of_table(report: &Report) -> impl Iterator<Item = Sample> {
         ("frazil_commit_conflicts", "Attempts to commit that lost a race.", report.conflicts),
         ("frazil_rows_committed", "Rows in committed data files.", totals.rows),
         ("frazil_files_committed", "Data files committed.", totals.files),
-        ("frazil_bytes_committed", "The size of those files.", totals.bytes),
+        ("frazil_committed_bytes", "The size of those files.", totals.bytes),
         ("frazil_spills", "Times that rows were moved to the scratch disk.", buffering.spills),
         ("frazil_spilled_bytes", "Bytes written to the scratch disk.", buffering.spilled_bytes),
         (
@@ -88,13 +88,13 @@ fn of_table(report: &Report) -> impl Iterator<Item = Sample> {
             "Data files that compaction replaced.",
             totals.files_rewritten,
         ),
-        ("frazil_upkeep_bytes_rewritten", "The size of those files.", totals.bytes_rewritten),
+        ("frazil_upkeep_rewritten_bytes", "The size of those files.", totals.bytes_rewritten),
         ("frazil_upkeep_snapshots_expired", "Snapshots expired.", totals.snapshots_expired),
         ("frazil_upkeep_files_deleted", "Files that upkeep deleted.", totals.files_deleted),
     ];
     let sizes = [
         ("frazil_table_data_files", "Live data files.", totals.size[0]),
-        ("frazil_table_data_bytes", "The size of the live files.", totals.size[1]),
+        ("frazil_table_size_bytes", "The size of the live files.", totals.size[1]),
         ("frazil_table_delete_files", "Live delete files.", totals.size[2]),
         ("frazil_table_snapshots", "Snapshots in the metadata.", Some(totals.snapshots)),
     ];

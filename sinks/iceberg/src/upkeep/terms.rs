@@ -23,7 +23,7 @@ pub(crate) struct Terms {
     v: u32,
     snapshot_max_age_ms: Option<i64>,
     snapshot_min_keep: Option<i64>,
-    deleted_keys_ms: Option<u64>,
+    deleted_key_retention_ms: Option<u64>,
 }
 
 impl Terms {
@@ -34,7 +34,8 @@ impl Terms {
             v: VERSION,
             snapshot_max_age_ms: max_age_ms,
             snapshot_min_keep: min_keep,
-            deleted_keys_ms: versioned.map(|keyed| keyed.deleted_key_retention.as_millis() as u64),
+            deleted_key_retention_ms: versioned
+                .map(|keyed| keyed.deleted_key_retention.as_millis() as u64),
         }
     }
 
@@ -65,7 +66,8 @@ impl Terms {
             let other = other.unwrap_or_default().or_defaults(table);
             terms.snapshot_max_age_ms = terms.snapshot_max_age_ms.max(other.snapshot_max_age_ms);
             terms.snapshot_min_keep = terms.snapshot_min_keep.max(other.snapshot_min_keep);
-            terms.deleted_keys_ms = terms.deleted_keys_ms.max(other.deleted_keys_ms);
+            terms.deleted_key_retention_ms =
+                terms.deleted_key_retention_ms.max(other.deleted_key_retention_ms);
         }
         Ok(terms)
     }
@@ -80,7 +82,7 @@ impl Terms {
     }
 
     pub(super) fn of_deleted_keys(self) -> Option<Duration> {
-        self.deleted_keys_ms.map(Duration::from_millis)
+        self.deleted_key_retention_ms.map(Duration::from_millis)
     }
 }
 
@@ -90,8 +92,7 @@ mod tests {
 
     #[test]
     fn version_1_is_read_and_written_unchanged() {
-        let text =
-            r#"{"v":1,"snapshot-max-age-ms":5,"snapshot-min-keep":null,"deleted-keys-ms":7}"#;
+        let text = r#"{"v":1,"snapshot-max-age-ms":5,"snapshot-min-keep":null,"deleted-key-retention-ms":7}"#;
         let terms: Terms = parse_versioned(text, VERSION).unwrap();
         assert_eq!(terms.of_deleted_keys(), Some(Duration::from_millis(7)));
         assert_eq!(serde_json::to_string(&terms).unwrap(), text);
