@@ -18,6 +18,7 @@ from bench import (
     fleet_report,
     floor,
     frazil,
+    freshness,
     handover,
     key_index,
     report,
@@ -60,6 +61,8 @@ def main() -> None:
         print(measure_committers(options))
     elif options.handover:
         print(measure_handover(options))
+    elif options.freshness:
+        print(measure_freshness(options))
     elif options.finalization:
         scratch = options.scratch or aging.default_scratch(options.commits)
         print(json.dumps(aging.finalization(scratch), indent=2))
@@ -103,6 +106,13 @@ def measure_handover(options: argparse.Namespace) -> str:
     with services() as (scratch, kafka, _):
         pauses = handover.run(kafka, scratch, options.handover, options.kills)
     return json.dumps(pauses) if options.json else fleet_report.handover_as_text(pauses)
+
+
+def measure_freshness(options: argparse.Namespace) -> str:
+    with services() as (scratch, kafka, registry_url):
+        backlog = preload(kafka, registry_url, EVENTS, options.records or EVENTS.default_records)
+        figures = freshness.run(backlog, scratch, options.tasks, options.freshness)
+    return json.dumps(figures) if options.json else report.freshness_as_text(figures)
 
 
 def measure_index(options: argparse.Namespace) -> str:
@@ -209,6 +219,14 @@ def parse_options() -> argparse.Namespace:
         help="measure small commits and a rebuild of the key index instead, with as many keys as "
         "upsert loads (half of --records) and a tenth of that; ignores --workload, --systems "
         "and --runs",
+    )
+    mode.add_argument(
+        "--freshness",
+        nargs="?",
+        type=count,
+        const=60,
+        metavar="SECONDS",
+        help="measure instead how soon events are visible, at half of the peak load for so long (60)",
     )
     mode.add_argument(
         "--finalization",

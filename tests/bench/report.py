@@ -45,6 +45,13 @@ _ROWS = [
     ("idle_connector_rss_mib", "idle RSS, empty topic, MiB", ".1f"),
     ("after_drain_rss_mib", f"RSS {AFTER_DRAIN_SECONDS} s after the drain, MiB", ".1f"),
 ]
+_FRESHNESS_ROWS = [
+    ("peak_records_per_second", "peak, records per second", ",.0f"),
+    ("records_per_second", "load, records per second", ",.0f"),
+    ("p50_seconds", "p50, seconds", ".2f"),
+    ("p99_seconds", "p99, seconds", ".2f"),
+    ("longest_seconds", "longest, seconds", ".2f"),
+]
 _LABEL_WIDTH = 30
 _COLUMN_GAP = 2
 
@@ -107,6 +114,10 @@ def as_text(results: Results, records: dict[str, int], runs: int, tasks: int) ->
 def index_as_text(results: dict[int, Figures], tasks: int) -> str:
     columns = {f"{keys:,}": figures for keys, figures in results.items()}
     return "\n\n".join([f"Tasks: {tasks}.", table("keys loaded", columns), _INDEX_NOTES])
+
+
+def freshness_as_text(figures: Figures) -> str:
+    return table("from produce to visible", {"frazil": figures}, _FRESHNESS_ROWS + _ROWS)
 
 
 def table(
