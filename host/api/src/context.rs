@@ -122,17 +122,12 @@ pub trait StateStore: Send + Sync {
     /// Reads a value.
     async fn load(&self, key: &str) -> Result<Option<String>>;
 
-    /// Replaces a value atomically, and returns once it is durable.
-    async fn save(&self, key: &str, value: String) -> Result<()>;
-
-    /// The same, provided that the value is still `expected`, and tells whether it was. The workers
-    /// of a cluster share their state, and so must change it this way.
-    async fn swap(&self, key: &str, expected: Option<&str>, value: String) -> Result<bool> {
-        if self.load(key).await?.as_deref() != expected {
-            return Ok(false);
-        }
-        self.save(key, value).await.map(|()| true)
-    }
+    /// Replaces a value atomically, provided that it is still `expected`, and tells whether it did.
+    /// It returns once the value is durable.
+    ///
+    /// The workers of a cluster share their state. It may also answer false when another key has
+    /// changed, so load again and retry.
+    async fn swap(&self, key: &str, expected: Option<&str>, value: String) -> Result<bool>;
 }
 
 /// A [`StateStore`] that is not durable, for testing plugins.
@@ -145,8 +140,12 @@ impl StateStore for MemoryState {
         Ok(self.0.lock().await.get(key).cloned())
     }
 
-    async fn save(&self, key: &str, value: String) -> Result<()> {
-        self.0.lock().await.insert(key.into(), value);
-        Ok(())
+    async fn swap(&self, key: &str, expected: Option<&str>, value: String) -> Result<bool> {
+        let mut values = self.0.lock().await;
+        if values.get(key).map(String::as_str) != expected {
+            return Ok(false);
+        }
+        values.insert(key.into(), value);
+        Ok(true)
     }
 }

@@ -115,11 +115,6 @@ impl StateStore for ConnectorState {
         Ok(self.all().and_then(|mut all| all.remove(key)))
     }
 
-    async fn save(&self, key: &str, value: String) -> Result<()> {
-        while !self.swap(key, self.load(key).await?.as_deref(), value.clone()).await? {}
-        Ok(())
-    }
-
     async fn swap(&self, key: &str, expected: Option<&str>, value: String) -> Result<bool> {
         let (old, name) = (self.all(), self.connector.clone());
         let mut new = old.clone().unwrap_or_default();
