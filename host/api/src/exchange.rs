@@ -141,18 +141,50 @@ mod tests {
     use arrow_array::{Int32Array, Int64Array};
 
     use super::*;
+    use crate::{Record, RecordsBuilder};
 
-    /// Each writer that gets any, with the numbers of its rows.
-    fn repartition(keys: ArrayRef) -> Vec<(usize, Vec<i32>)> {
-        let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..keys.len() as i32));
-        let rows = RecordBatch::try_from_iter([("n", numbers), ("key", keys)]).unwrap();
+    /// Each of three writers that gets any rows, with the numbers in their first column.
+    fn delivered(send: impl FnOnce(&Exchange)) -> Vec<(usize, Vec<i32>)> {
         let (post, parcels) = mpsc::channel();
         let exchange = Exchange::new(0, 3, move |to, parcel| post.send((to, parcel.rows)).unwrap());
-        assert!(exchange.send_by_columns(&rows, &["other"], ()).is_err());
-        exchange.send_by_columns(&rows, &["key"], ()).unwrap();
+        send(&exchange);
         let numbers =
             |rows: RecordBatch| rows.column(0).as_primitive::<Int32Type>().values().to_vec();
         parcels.try_iter().map(|(to, rows)| (to, numbers(rows))).collect()
+    }
+
+    fn repartition(keys: ArrayRef) -> Vec<(usize, Vec<i32>)> {
+        let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..keys.len() as i32));
+        let rows = RecordBatch::try_from_iter([("n", numbers), ("key", keys)]).unwrap();
+        delivered(|exchange| {
+            assert!(exchange.send_by_columns(&rows, &["other"], ()).is_err());
+            exchange.send_by_columns(&rows, &["key"], ()).unwrap();
+        })
+    }
+
+    #[test]
+    fn a_row_goes_by_the_key_of_its_record_or_else_by_its_partition() {
+        let keys: Vec<[u8; 1]> = (0..60_u8).map(|n| [n % 30]).collect();
+        let mut records = RecordsBuilder::new("t".into(), 63);
+        for (offset, key) in (0..).zip(&keys) {
+            records.push(Record { key: Some(key.as_slice()), ..Record::new(0, offset, None) }, []);
+        }
+        for partition in 0..3 {
+            records.push(Record::new(partition, 60, None), []);
+        }
+        // The first record has no row, so that no row's number is its record's index.
+        let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(1..63));
+        let rows = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
+        let batch =
+            Batch::new(records.finish().origins().clone(), (1..63).collect(), rows).unwrap();
+
+        let parcels = delivered(|exchange| exchange.send_by_key(&batch, ()).unwrap());
+
+        let writer = |n: i32| parcels.iter().find(|(_, numbers)| numbers.contains(&n)).unwrap().0;
+        assert!((1..30).all(|n| writer(n) == writer(n + 30)));
+        assert!((1..30).any(|n| writer(n) != writer(1)));
+        assert_eq!([60, 61, 62].map(writer), [0, 1, 2]);
+        assert!(parcels.iter().all(|(_, numbers)| numbers.is_sorted()));
     }
 
     #[test]

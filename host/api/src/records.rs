@@ -94,7 +94,7 @@ impl Origins {
     }
 
     /// A hash of one record's key, or of its partition if it has no key.
-    pub fn key_hash(&self, index: usize) -> u64 {
+    pub(crate) fn key_hash(&self, index: usize) -> u64 {
         self.key_hashes[index]
     }
 
