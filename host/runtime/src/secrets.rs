@@ -56,6 +56,7 @@ pub fn hide(secret: &str) {
         .chain(after(":"))
         .chain(after("Bearer "));
     let mut hidden = HIDDEN.write();
+    let had_room = hidden.len() < MAX_HIDDEN;
     for part in parts.filter(|part| part.len() >= LEAST_HIDDEN_BYTES) {
         // A JSON log has it escaped.
         let quoted = serde_json::Value::from(part).to_string();
@@ -66,6 +67,15 @@ pub fn hide(secret: &str) {
         }
     }
     hidden.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    let has_filled_up = had_room && hidden.len() == MAX_HIDDEN;
+    // The log is scrubbed under the same lock.
+    drop(hidden);
+    if has_filled_up {
+        tracing::warn!(
+            "{MAX_HIDDEN} secrets are hidden, which is the limit, so further ones may show in the \
+             log and in errors; restart the worker"
+        );
+    }
 }
 
 /// Tells which settings are secret: those that a plugin declares so, and others by their names.
