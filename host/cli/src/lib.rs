@@ -83,20 +83,22 @@ fn try_run(command: Command, plugins: Plugins) -> Result<ExitCode, Failure> {
         .thread_stack_size(8 << 20)
         .enable_all()
         .build()?;
-    let result = match command {
-        Command::Run(args) => runtime.block_on(worker::run(*args, plugins, levels)),
-        Command::Demo(args) => runtime.block_on(demo::run(args, plugins, levels)),
-        Command::Verify(args) => return Ok(runtime.block_on(verify::run(args))),
-        Command::Wait(args) => runtime.block_on(wait::run(args)),
-        Command::Health(args) => runtime.block_on(container::check_health(args)),
+    let succeeded = |()| ExitCode::SUCCESS;
+    let result: Result<ExitCode, Failure> = match command {
+        Command::Run(args) => runtime.block_on(worker::run(*args, plugins, levels)).map(succeeded),
+        Command::Demo(args) => runtime.block_on(demo::run(args, plugins, levels)).map(succeeded),
+        Command::Verify(args) => Ok(runtime.block_on(verify::run(args))),
+        Command::Wait(args) => runtime.block_on(wait::run(args)).map(succeeded),
+        Command::Health(args) => runtime.block_on(container::check_health(args)).map(succeeded),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "frazil", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script).map_err(Into::into)
+            let written = std::io::Write::write_all(&mut std::io::stdout(), &script);
+            written.map(succeeded).map_err(Into::into)
         }
     };
     // A call that is stuck on a dead service must not keep the process past its deadline.
     runtime.shutdown_background();
     frazil_outside::end_all();
-    result.map(|()| ExitCode::SUCCESS)
+    result
 }
