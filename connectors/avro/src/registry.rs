@@ -23,10 +23,22 @@ const MAX_CACHED: usize = 10_000;
 const REMEMBER_REJECTION: Duration = Duration::from_secs(5);
 /// The only answer that proves a record wrong. Any other 404 may be a proxy's or a wrong URL's.
 const SCHEMA_NOT_FOUND: u32 = 40403;
-const REFUSES: &str = "refuses us; check the credentials and their rights";
 
 /// What the registry said about a schema, and when.
 type Answer = (Instant, Result<Arc<Schema>>);
+
+/// Why a look-up failed.
+struct Failure {
+    error: Error,
+    /// Whether the registry turned the credentials down.
+    is_refusal: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, is_refusal: false }
+    }
+}
 
 /// One connector's view of a registry, shared by its tasks.
 pub(crate) struct Registry {
@@ -46,20 +58,23 @@ impl Registry {
         {
             return known.clone();
         }
-        let fetched = self.fetch(id).await.map(Arc::new).map_err(|error| error.context(id));
+        let (fetched, is_refusal) = match self.fetch(id).await {
+            Ok(schema) => (Ok(Arc::new(schema)), false),
+            Err(Failure { error, is_refusal }) => (Err(error.context(id)), is_refusal),
+        };
         if fetched.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Record) {
             let mut cache = self.cache.lock();
             if cache.len() >= MAX_CACHED {
                 cache.clear();
             }
             cache.insert(id, (Instant::now(), fetched.clone()));
-        } else if let Err(error) = &fetched {
-            self.access.start_over(error.to_string().contains(REFUSES)).await;
+        } else {
+            self.access.start_over(is_refusal).await;
         }
         fetched
     }
 
-    async fn fetch(&self, id: SchemaId) -> Result<Schema> {
+    async fn fetch(&self, id: SchemaId) -> Result<Schema, Failure> {
         let client = self.access.client().await;
         let client = &*client.map_err(|why| {
             Error::retry(format!("{} cannot be asked: {why}", self.access.name()))
@@ -69,17 +84,17 @@ impl Registry {
             SchemaId::Guid(guid) => get_schema_by_guid(&guid.to_string(), client).await,
         };
         let root = answer.map_err(|error| match error_code(&error) {
-            Some(SCHEMA_NOT_FOUND) => Error::record(format!(
+            Some(SCHEMA_NOT_FOUND) => Failure::from(Error::record(format!(
                 "not found in {}; check that the producer uses the same registry",
                 self.access.name()
-            )),
+            ))),
             _ => self.outage(&error),
         })?;
         if root.schema_type != SchemaType::Avro {
-            return Err(Error::record(format!("is {:?}, not Avro", root.schema_type)));
+            return Err(Error::record(format!("is {:?}, not Avro", root.schema_type)).into());
         }
         let references = self.references(client, &root).await?;
-        Schema::parse(&root.schema, &references).map_err(Error::record)
+        Ok(Schema::parse(&root.schema, &references).map_err(Error::record)?)
     }
 
     /// The text of every schema that `root` refers to, directly or not.
@@ -87,7 +102,7 @@ impl Registry {
         &self,
         client: &SrSettings,
         root: &RegisteredSchema,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<String>, Failure> {
         let mut texts = Vec::new();
         let mut seen = BTreeSet::new();
         let mut wanted = root.references.clone();
@@ -96,13 +111,17 @@ impl Registry {
                 continue;
             }
             if seen.len() > MAX_REFERENCES {
-                return Err(Error::record(format!("has more than {MAX_REFERENCES} references")));
+                let error = Error::record(format!("has more than {MAX_REFERENCES} references"));
+                return Err(error.into());
             }
             let subject = path_segment(&reference.subject);
             let found =
                 get_schema_by_subject_and_version(client, &subject, Some(reference.version))
                     .await
-                    .map_err(|error| self.outage(&error).context(format!("reference {subject}")))?;
+                    .map_err(|error| {
+                        let Failure { error, is_refusal } = self.outage(&error);
+                        Failure { error: error.context(format!("reference {subject}")), is_refusal }
+                    })?;
             texts.push(found.schema);
             // Depth first, so that a schema's own references come before its siblings'.
             wanted.extend(found.references);
@@ -110,16 +129,17 @@ impl Registry {
         Ok(texts)
     }
 
-    fn outage(&self, error: &SRCError) -> Error {
+    fn outage(&self, error: &SRCError) -> Failure {
         let (name, cause) = (self.access.name(), describe(error));
         // Codes start with the HTTP status, which otherwise survives only in the text.
         let is_refusal = error_code(error)
             .is_some_and(|code| matches!(code, 401 | 403) || matches!(code / 100, 401 | 403))
             || ["401 Unauthorized", "403 Forbidden"].iter().any(|status| cause.contains(status));
-        Error::retry(format!(
-            "{name} {}: {cause}",
-            if is_refusal { REFUSES } else { "is not answering" }
-        ))
+        let trouble = match is_refusal {
+            true => "refuses us; check the credentials and their rights",
+            false => "is not answering",
+        };
+        Failure { error: Error::retry(format!("{name} {trouble}: {cause}")), is_refusal }
     }
 }
 
