@@ -146,8 +146,6 @@ fn outage(code: Code, partition: &Partition, next: i64, text: &str) -> Result<Er
 }
 
 fn damaged(partition: &Partition, offset: i64, cause: &str) -> Error {
-    Error::fatal(format!(
-        "{partition} offset {offset}: the broker sent a damaged batch ({cause}); restart the \
-         connector to fetch it again"
-    ))
+    Error::fatal(format!("{partition} offset {offset}: the broker sent a damaged batch ({cause})"))
+        .with_remedy("restart the connector to fetch it again")
 }

@@ -25,13 +25,14 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    remedy: Option<&'static str>,
     postponed: Option<usize>,
 }
 
 impl Error {
     /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), postponed: None }
+        Self { kind, message: message.to_string(), remedy: None, postponed: None }
     }
 
     /// Makes an [`ErrorKind::Retry`] error.
@@ -67,9 +68,21 @@ impl Error {
 
     /// Makes a fatal error for offsets that cannot be followed, and adds the way out.
     pub fn discontinuity(cause: impl fmt::Display) -> Self {
-        Self::fatal(format_args!(
-            "{cause}; to go on, stop the connector, alter or reset its offsets, and resume it"
-        ))
+        Self::fatal(cause)
+            .with_remedy("to go on, stop the connector, alter or reset its offsets, and resume it")
+    }
+
+    /// Ends the message with advice that holds only where a connector meets the error.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_remedy(self, remedy: &'static str) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    /// The message without that advice, for a caller that has its own.
+    #[doc(hidden)]
+    pub fn without_remedy(&self) -> &str {
+        &self.message
     }
 
     /// The remedy that this error calls for.
@@ -86,7 +99,10 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        match self.remedy {
+            Some(remedy) => write!(f, "{}; {remedy}", self.message),
+            None => f.write_str(&self.message),
+        }
     }
 }
 

@@ -192,9 +192,7 @@ impl<C: Contents> Tail<C> {
                 Ok(fetch) => fetch,
                 Err(error) if error.kind() == ErrorKind::Retry => continue,
                 Err(error) => {
-                    let name = tail.journal.name();
-                    let cause = error.to_string();
-                    let cause = cause.split(';').next().unwrap_or_default();
+                    let (name, cause) = (tail.journal.name(), error.without_remedy());
                     let error = Error::fatal(format!(
                         "cannot follow topic {name}: {cause}; restart the worker"
                     ));
