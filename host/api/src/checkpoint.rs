@@ -123,7 +123,7 @@ impl Checkpoint {
             (Some((partition, _)), _) => {
                 return Err(Error::fatal(format!(
                     "records of {partition} would be written again, and this sink cannot replace \
-                     rows; to allow it, add ?existing_rows=keep"
+                     rows; to allow it, set existing_rows=keep"
                 )));
             }
         }

@@ -11,7 +11,8 @@
 //! The sink owns the offsets. It stores them with the data in [`SinkSession::commit`], and tells
 //! the host where to resume through [`SinkSession::progress`].
 //!
-//! This crate knows nothing of Kafka, Avro, Iceberg or HTTP.
+//! This crate depends on nothing of Kafka, Avro, Iceberg or HTTP, though it uses Kafka Connect's
+//! words.
 
 mod audit;
 mod batch;

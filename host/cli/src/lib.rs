@@ -39,8 +39,9 @@ use crate::logging::LogFormat;
 /// An error that ends the process, worded for the user.
 type Failure = Box<dyn std::error::Error>;
 
-/// The demo tells its own story, so the log adds only failures and the address of the REST API.
-const DEMO_LOG: &str = "error,frazil::server=info";
+/// Every command but `run` prints its own results, so the log adds only failures and the address of
+/// the demo's REST API.
+const QUIET_LOG: &str = "error,frazil::server=info";
 
 /// The plugins that Frazil comes with.
 pub fn plugins() -> Plugins {
@@ -72,7 +73,7 @@ pub fn run(plugins: Plugins) -> ExitCode {
 fn try_run(command: Command, plugins: Plugins) -> Result<ExitCode, Failure> {
     let levels = match &command {
         Command::Run(args) => logging::start(&worker_file::log_level(), args.log_format)?,
-        _ => logging::start(DEMO_LOG, LogFormat::Text)?,
+        _ => logging::start(QUIET_LOG, LogFormat::Text)?,
     };
     #[cfg(feature = "failpoints")]
     failpoints::arm()?;

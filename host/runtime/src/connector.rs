@@ -120,8 +120,7 @@ impl Connector {
     }
 
     async fn join_and_serve(&mut self, interval: Duration) -> Result<bool> {
-        let wait =
-            self.board.wait(None, "joining the other workers in Kafka's consumer group").show();
+        let wait = self.board.wait(None, "joining the other workers in the consumer group").show();
         let membership: Arc<dyn Membership> = tokio::select! {
             joined = until_up(&wait, || self.pipeline.source.join()) => joined?.into(),
             ended = self.wishes.until(|wishes| !wishes.is_wanted()) => return ended.map(|()| true),

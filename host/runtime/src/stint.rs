@@ -1,7 +1,7 @@
 //! One claim of a fixed set of partitions, and the rounds committed from it.
 //!
 //! A round is a barrier across all the stint's tasks, because their files go into one snapshot.
-//! Its order is: files durable, the sink's commit, the floor.
+//! Its order is: files durable, dead letters durable, the sink's commit, the floor.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

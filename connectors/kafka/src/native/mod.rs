@@ -1,4 +1,5 @@
-//! The calls into librdkafka that the `rdkafka` crate does not wrap. All our `unsafe` is here.
+//! The calls into librdkafka that the `rdkafka` crate does not wrap. All this crate's `unsafe` is
+//! here.
 
 #![allow(unsafe_code)]
 

@@ -162,9 +162,7 @@ impl<C: Contents> Tail<C> {
         while position.borrow_and_update().clone()? < end {
             let moved = tokio::time::timeout(PATIENCE, position.changed()).await;
             let name = self.journal.name();
-            moved
-                .map(drop)
-                .map_err(|_| Error::retry(format!("Kafka does not deliver topic {name}")))?;
+            moved.map(drop).map_err(|_| Error::retry(format!("topic {name} does not deliver")))?;
         }
         Ok(())
     }
