@@ -28,7 +28,8 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// The topic in which those letters can be read, with their records' keys and values.
+    /// The topic in which those letters can be read, with their records' keys and values. A source
+    /// that has such queues must name it.
     fn dead_letter_topic(&self) -> Option<&str> {
         None
     }

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, until_up};
 use crate::pipeline::Pipeline;
 use crate::status::{Board, Subject, Wait};
 use crate::stint::Stint;
@@ -121,8 +121,9 @@ impl Connector {
 
     async fn join_and_serve(&mut self, interval: Duration) -> Result<bool> {
         let wait = self.board.wait(None, "joining the other workers in the consumer group").show();
+        let join = || self.pipeline.source.join();
         let membership: Arc<dyn Membership> = tokio::select! {
-            joined = until_up(&wait, || self.pipeline.source.join()) => joined?.into(),
+            joined = until_up(join, |error| wait.because(error)) => joined?.into(),
             ended = self.wishes.until(|wishes| !wishes.is_wanted()) => return ended.map(|()| true),
         };
         self.board.watch(&membership);
@@ -173,10 +174,9 @@ impl Member<'_> {
             let start = async {
                 sleep(pause).await;
                 let wait = board.wait(None, "the sink and the source to tell their offsets").show();
-                until_up(&wait, || {
-                    Stint::start(pipeline, &self.membership, (tasks, &self.partitions), board)
-                })
-                .await
+                let start =
+                    || Stint::start(pipeline, &self.membership, (tasks, &self.partitions), board);
+                until_up(start, |error| wait.because(error)).await
             };
             let outcome = tokio::select! {
                 biased;
@@ -313,20 +313,5 @@ async fn next_event(membership: &dyn Membership, wishes: &mut Wishes) -> Result<
         biased;
         changed = wishes.changed() => changed.map(|()| Event::NewWishes),
         rebalance = membership.next_rebalance() => rebalance.map(Event::Rebalance),
-    }
-}
-
-/// Repeats a call for as long as it fails with an outage.
-async fn until_up<T, F: Future<Output = Result<T>>>(
-    wait: &Wait,
-    call: impl Fn() -> F,
-) -> Result<T> {
-    let mut backoff = Backoff::default();
-    loop {
-        match call().await {
-            Err(error) if error.kind() == ErrorKind::Retry => wait.because(&error),
-            other => return other,
-        }
-        sleep(backoff.next_pause()).await;
     }
 }

@@ -11,6 +11,9 @@ use crate::catalog;
 use crate::rejects::{self, Policy};
 use crate::transforms::{Recipe, SharedPredicate};
 
+/// The most that `tasks.max` can be.
+pub(crate) const MAX_TASKS: usize = 1024;
+
 const NAME: Key = Key::new(
     "name",
     Kind::String,
@@ -130,12 +133,12 @@ impl Pipeline {
     pub(crate) fn drops_records(&self) -> bool {
         self.policy.is_tolerant
             && !self.sink.keeps_dead_letters()
-            && self.source.dead_letter_queue(0).is_none()
+            && self.source.dead_letter_topic().is_none()
     }
 
     fn build(plugins: &Plugins, settings: &Settings, context: &Context) -> Result<Self, Refused> {
         let general = check_general(settings, context.connector());
-        let tasks = settings.number(&TASKS, 1..=1024);
+        let tasks = settings.number(&TASKS, 1..=MAX_TASKS as u64);
         let source = plugins.source.configure(settings, context);
         let value_converter = converter(plugins, settings, Part::Value, context);
         let transforms = transforms(plugins, settings, context);
@@ -192,7 +195,7 @@ fn check_repartitioning(
             settings.refuse(REPARTITION_TOPIC.name, "this sink has no use for it; remove it")
         );
     }
-    if sink.keeps_dead_letters() && source.dead_letter_queue(0).is_none() {
+    if sink.keeps_dead_letters() && source.dead_letter_topic().is_none() {
         let remedy = "with repartition.topic, a crash could leave a record out of this table; set \
                       errors.deadletterqueue.topic.name too";
         return Err(settings.refuse(DEAD_LETTER_TABLE.name, remedy));

@@ -56,8 +56,7 @@ impl Shelf {
         name: &str,
         make: impl Fn(Option<Order>) -> Result<Option<Order>, WorkerError>,
     ) -> Result<Option<Order>, WorkerError> {
-        let unavailable = |error: frazil_api::Error| WorkerError::Unavailable(error.to_string());
-        self.catch_up().await.map_err(unavailable)?;
+        self.catch_up().await.map_err(WorkerError::unavailable)?;
         loop {
             let old = self.order(name);
             let new = make(old.clone())?;
@@ -65,7 +64,7 @@ impl Shelf {
                 return Ok(old);
             }
             fail_point!("connector.before-save");
-            if self.swap_order(name, old.clone(), new).await.map_err(unavailable)? {
+            if self.swap_order(name, old.clone(), new).await.map_err(WorkerError::unavailable)? {
                 fail_point!("connector.after-save");
                 return Ok(old);
             }

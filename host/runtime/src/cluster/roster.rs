@@ -10,12 +10,11 @@ use serde_json::Value;
 
 use super::ClusterOptions;
 use super::tail::{Contents, Kind, Label, Tail};
+use crate::pipeline::MAX_TASKS;
 use crate::status::Status;
 
 /// The record of a worker that has been silent for this long is removed.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
-/// The most that `tasks.max` can be.
-const MAX_TASKS: usize = 1024;
 
 /// All that one worker has to say. It is also its heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use crate::backoff::Backoff;
+use crate::backoff::until_up;
 
 const VERSION: u64 = 1;
 /// How long reading may stand still before it counts as an outage.
@@ -259,19 +259,14 @@ impl<C: Contents> Read<C> {
     }
 }
 
-/// Repeats a call for as long as it fails with an outage.
+/// Waits out outages. There is no status yet to show them, so the log does, now and then.
 async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
-    let (mut backoff, mut logged_at) = (Backoff::default(), None::<Instant>);
-    loop {
-        match call().await {
-            Err(error) if error.kind() == ErrorKind::Retry => {
-                if logged_at.is_none_or(|at| at.elapsed() > 6 * PATIENCE) {
-                    tracing::warn!("waiting to join the cluster: {error}");
-                    logged_at = Some(Instant::now());
-                }
-            }
-            other => return other,
+    let mut logged_at = None::<Instant>;
+    let log = |error: &Error| {
+        if logged_at.is_none_or(|at| at.elapsed() > 6 * PATIENCE) {
+            tracing::warn!("waiting to join the cluster: {error}");
+            logged_at = Some(Instant::now());
         }
-        tokio::time::sleep(backoff.next_pause()).await;
-    }
+    };
+    until_up(call, log).await
 }

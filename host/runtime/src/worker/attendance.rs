@@ -154,7 +154,7 @@ impl Worker {
                 }
             }
         };
-        shared.await.map_err(|error| WorkerError::Unavailable(error.to_string()))
+        shared.await.map_err(WorkerError::unavailable)
     }
 
     /// The loggers and levels that are shared from now on.

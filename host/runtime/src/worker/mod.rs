@@ -52,6 +52,12 @@ pub enum WorkerError {
     Unavailable(String),
 }
 
+impl WorkerError {
+    pub(crate) fn unavailable(error: Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
 /// A connector's config and health.
 pub struct ConnectorInfo {
     /// Its config as it was given, with its name, and with masks for its secrets.
@@ -164,7 +170,7 @@ impl Worker {
     /// The same for the targets of one name, as they are now.
     pub async fn look_at(&self, name: &str, target: &str) -> Outcome<Vec<serde_json::Value>> {
         let found = self.sink(name)?.look_at(target).await;
-        let found = found.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        let found = found.map_err(WorkerError::unavailable)?;
         Some(found).filter(|found| !found.is_empty()).ok_or_else(|| no_table(name, target))
     }
 
@@ -175,7 +181,7 @@ impl Worker {
         request: &Maintenance,
     ) -> Outcome<Vec<serde_json::Value>> {
         let done = self.sink(name)?.maintain(request).instrument(handle::span(name)).await;
-        let done = done.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        let done = done.map_err(WorkerError::unavailable)?;
         done.ok_or_else(|| no_table(name, request.target.as_deref().unwrap_or_default()))
     }
 
@@ -186,7 +192,7 @@ impl Worker {
         let busy = "The worker is verifying a connector already; wait until that has ended";
         let turn = turn.map_err(|_| WorkerError::Conflict(busy.into()))?;
         let started = handle::span(name).in_scope(|| Verification::start(pipeline, turn));
-        started.map_err(|error| WorkerError::Unavailable(error.to_string()))
+        started.map_err(WorkerError::unavailable)
     }
 
     /// Commits what a connector has read, and returns the offsets of this worker's partitions,
@@ -203,7 +209,7 @@ impl Worker {
             }
             _ if self.attendance.is_some() => self.commit_everywhere(name).await,
             _ => handle.commit().await.map_err(|error| match error.kind() {
-                ErrorKind::Retry | ErrorKind::Reread => WorkerError::Unavailable(error.to_string()),
+                ErrorKind::Retry | ErrorKind::Reread => WorkerError::unavailable(error),
                 _ => refuse(&format_args!("has failed: {error}")),
             }),
         }

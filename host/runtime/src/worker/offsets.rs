@@ -47,7 +47,7 @@ impl Worker {
     /// Moves the offsets of a stopped connector.
     pub async fn alter_offsets(&self, name: &str, order: &OffsetOrder) -> Outcome<()> {
         let _turn = self.turn().await?;
-        self.shelf.catch_up().await.map_err(|error| WorkerError::Unavailable(error.to_string()))?;
+        self.shelf.catch_up().await.map_err(WorkerError::unavailable)?;
         self.align(name).await;
         let (stored, _) = self.find(name)?;
         if stored.state() != TargetState::Stopped {
@@ -75,7 +75,7 @@ impl Worker {
 
 fn failure(error: Error, for_good: fn(String) -> WorkerError) -> WorkerError {
     match error.kind() {
-        ErrorKind::Retry | ErrorKind::Reread => WorkerError::Unavailable(error.to_string()),
+        ErrorKind::Retry | ErrorKind::Reread => WorkerError::unavailable(error),
         _ => for_good(error.to_string()),
     }
 }
