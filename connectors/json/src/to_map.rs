@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use arrow_array::StringArray;
 use arrow_array::cast::AsArray;
-use arrow_array::{BooleanArray, StringArray};
 use arrow_schema::DataType;
 use frazil_api::{
     Batch, Context, Error, Key, PerTask, Plugin, Refused, Rejects, Result, Settings, Transform,
@@ -103,10 +103,10 @@ impl Transform for JsonToMap {
         }
         let mut batches = Vec::new();
         for (rows, values) in groups.finish()? {
-            batches.push(pick(&batch, &rows)?.with_values(values)?);
+            batches.push(batch.select(&rows)?.with_values(values)?);
         }
         if !nulls.is_empty() {
-            batches.push(pick(&batch, &nulls)?.into_tombstones()?);
+            batches.push(batch.select(&nulls)?.into_tombstones()?);
         }
         Ok(batches)
     }
@@ -118,17 +118,6 @@ fn texts(batch: &Batch) -> Option<&StringArray> {
         [only] if !is_record => only.as_string_opt::<i32>(),
         _ => None,
     }
-}
-
-fn pick(batch: &Batch, rows: &[u32]) -> Result<Batch> {
-    if rows.len() == batch.len() {
-        return Ok(batch.clone());
-    }
-    let mut keep = vec![false; batch.len()];
-    for &row in rows {
-        keep[row as usize] = true;
-    }
-    batch.filter(&BooleanArray::from(keep))
 }
 
 fn layout(object: Node<'_>) -> Checked<Layout> {

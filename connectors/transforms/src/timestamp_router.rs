@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use arrow_array::BooleanArray;
 use frazil_api::{Batch, Error, Key, Kind, Refused, Rejects, Result, Settings, Transform};
 
 use crate::java::date::{self, DatePattern};
@@ -30,7 +29,7 @@ pub(crate) struct TimestampRouter {
 /// The rows that get one name.
 struct Group {
     topic: String,
-    rows: Vec<usize>,
+    rows: Vec<u32>,
 }
 
 impl Configure for TimestampRouter {
@@ -46,7 +45,7 @@ impl Transform for TimestampRouter {
     fn apply(&mut self, batch: Batch, rejects: &mut dyn Rejects) -> Result<Vec<Batch>> {
         let mut parts = Vec::new();
         for Group { topic, rows } in self.groups(&batch, rejects)? {
-            parts.push(select(&batch, &rows)?.with_topic(topic));
+            parts.push(batch.select(&rows)?.with_topic(topic));
         }
         Ok(parts)
     }
@@ -82,22 +81,8 @@ impl TimestampRouter {
                 let start = millis - millis.rem_euclid(grain);
                 period = start..start + grain;
             }
-            groups[current].rows.push(row);
+            groups[current].rows.push(row as u32);
         }
         Ok(groups)
     }
-}
-
-/// Some rows, given in order. Neighbours need no copy.
-fn select(batch: &Batch, rows: &[usize]) -> Result<Batch> {
-    if let (Some(&first), Some(&last)) = (rows.first(), rows.last())
-        && last - first + 1 == rows.len()
-    {
-        return Ok(batch.slice(first..last + 1));
-    }
-    let mut keep = vec![false; batch.len()];
-    for &row in rows {
-        keep[row] = true;
-    }
-    batch.filter(&BooleanArray::from(keep))
 }

@@ -221,6 +221,21 @@ impl Batch {
         })
     }
 
+    /// The rows of these numbers, which must rise. Neighbours need no copy. Panics if they are not
+    /// all there.
+    pub fn select(&self, rows: &[u32]) -> Result<Self> {
+        if let (Some(&first), Some(&last)) = (rows.first(), rows.last())
+            && (last - first) as usize + 1 == rows.len()
+        {
+            return Ok(self.slice(first as usize..last as usize + 1));
+        }
+        let mut keep = vec![false; self.len()];
+        for &row in rows {
+            keep[row as usize] = true;
+        }
+        self.filter(&BooleanArray::from(keep))
+    }
+
     /// Some neighbouring rows, without a copy. Panics if they are not all there.
     #[must_use]
     pub fn slice(&self, rows: Range<usize>) -> Self {
