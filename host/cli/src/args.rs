@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Parser, Subcommand};
 
-use crate::container::HealthArgs;
+use crate::health::HealthArgs;
 use crate::logging::LogFormat;
 use crate::verify::VerifyArgs;
 use crate::wait::WaitArgs;

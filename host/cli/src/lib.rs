@@ -18,6 +18,7 @@ mod failpoints;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod health;
 mod logging;
 mod providers;
 #[cfg(test)]
@@ -90,7 +91,7 @@ fn try_run(command: Command, plugins: Plugins) -> Result<ExitCode, Failure> {
         Command::Demo(args) => runtime.block_on(demo::run(args, plugins, levels)).map(succeeded),
         Command::Verify(args) => Ok(runtime.block_on(verify::run(args))),
         Command::Wait(args) => runtime.block_on(wait::run(args)).map(succeeded),
-        Command::Health(args) => runtime.block_on(container::check_health(args)).map(succeeded),
+        Command::Health(args) => runtime.block_on(health::run(args)).map(succeeded),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "frazil", &mut script);

@@ -8,6 +8,7 @@ use frazil_api::Config;
 use regex::Regex;
 
 use crate::files::{properties, read_text};
+use crate::worker_file::items;
 
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{([^:}]+):([^}]*)\}").expect("it is valid"));
@@ -38,10 +39,10 @@ impl Providers {
         let setting = |alias: &str, name: &str| {
             own.get(&format!("config.providers.{alias}.{name}")).map(String::as_str)
         };
-        let declared = list(own.get("config.providers").map(String::as_str))
+        let declared = items(own.get("config.providers").map_or("", String::as_str))
             .map(|alias| (alias, setting(alias, "class").unwrap_or_default()));
         let each = usual.into_iter().chain(declared).map(|(alias, class)| {
-            let folders = list(setting(alias, "param.allowed.paths")).map(PathBuf::from).chain(paths.to_vec()).collect();
+            let folders = items(setting(alias, "param.allowed.paths").unwrap_or_default()).map(PathBuf::from).chain(paths.to_vec()).collect();
             let patterns = Vec::from_iter(setting(alias, "param.allowlist.pattern").into_iter().chain(names));
             let pattern = (!patterns.is_empty()).then(|| Regex::new(&format!("^(?:{})$", patterns.join("|"))));
             let provider = match class.rsplit('.').next() {
@@ -108,8 +109,4 @@ fn read_allowed(path: &Path, folders: &[PathBuf]) -> Result<String, String> {
             "there is no such file in the folders that the worker allows; see --secret-paths",
         )?,
     )
-}
-
-fn list(text: Option<&str>) -> impl Iterator<Item = &str> {
-    text.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
 }
