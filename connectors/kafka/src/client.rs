@@ -1,20 +1,19 @@
-//! What all our librdkafka clients share: logging, and the wording of their errors.
+//! What all our librdkafka clients share: how they are made and dropped, logging, and the wording
+//! of their errors.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Bookmark, Error, Partition, Result};
+use frazil_api::{Error, Result};
 use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext};
 
-use crate::config::KafkaConfig;
 use crate::security::Security;
 
 /// How long a request to the brokers may take before it counts as an outage.
@@ -157,35 +156,6 @@ impl<T: Send> Drop for Aside<T> {
     }
 }
 
-/// The group's bookmarks for these partitions. Blocks.
-pub(crate) fn read_bookmarks<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
-    partitions: &BTreeSet<Partition>,
-) -> Result<BTreeMap<Partition, Bookmark>, String> {
-    let list = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
-    let list = list.map_err(|error| error.to_string())?;
-    let list = consumer.committed_offsets(list, TIMEOUT).map_err(|error| error.to_string())?;
-    let mut bookmarks = BTreeMap::new();
-    for item in list.elements() {
-        let partition = Partition::new(item.topic(), item.partition());
-        item.error().map_err(|error| format!("{partition}: {error}"))?;
-        if let Offset::Offset(offset) = item.offset() {
-            bookmarks.insert(partition, Bookmark::new(offset, item.metadata()));
-        }
-    }
-    Ok(bookmarks)
-}
-
-pub(crate) fn bookmark_list(
-    bookmarks: &BTreeMap<Partition, Bookmark>,
-) -> Result<TopicPartitionList> {
-    let list = partition_list(bookmarks.iter().map(|(p, b)| (p, Offset::Offset(b.offset))))?;
-    for (mut item, bookmark) in list.elements().into_iter().zip(bookmarks.values()) {
-        item.set_metadata(&bookmark.note);
-    }
-    Ok(list)
-}
-
 /// Makes a client of any kind. It has yet to be [authorized](Observer::authorize).
 pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     mut config: ClientConfig,
@@ -210,27 +180,4 @@ pub(crate) fn refusal(error: KafkaError) -> String {
         KafkaError::ClientConfig(_, description, ..) => description,
         other => other.to_string(),
     }
-}
-
-pub(crate) async fn cluster_id(config: KafkaConfig) -> Option<String> {
-    config.security.renew().await.ok()?;
-    let ask = move || {
-        let consumer: BaseConsumer<_> =
-            create(config.connection(), &config.security, Observer::default()).ok()?;
-        consumer.context().authorize(consumer.client(), &config.security);
-        consumer.client().fetch_cluster_id(TIMEOUT)
-    };
-    tokio::task::spawn_blocking(ask).await.ok()?
-}
-
-pub(crate) fn partition_list<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, Offset)>,
-) -> Result<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
-        list.add_partition(&partition.topic, partition.index)
-            .set_offset(offset)
-            .map_err(|_| Error::fatal(format!("{partition}: {offset:?} is not a valid offset")))?;
-    }
-    Ok(list)
 }

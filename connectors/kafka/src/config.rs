@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use frazil_api::{
-    Error, Key, Kind, REPARTITION_DRAIN, REPARTITION_TOPIC, Refused, Settings, stable_hash,
+    Config, Error, Key, Kind, REPARTITION_DRAIN, REPARTITION_TOPIC, Refused, Settings, stable_hash,
 };
 use rdkafka::ClientConfig;
 use regex::Regex;
@@ -150,6 +150,14 @@ impl KafkaConfig {
         })
     }
 
+    /// The config of a worker's own clients, which subscribe to nothing. `defaults` are its
+    /// connectors'.
+    pub(crate) fn of_worker(mut defaults: Config) -> frazil_api::Result<Self> {
+        defaults.insert(TOPICS.name.into(), "any".into());
+        let settings = Settings::new(defaults);
+        Self::read(&settings, "worker").map_err(|_| refused(&settings))
+    }
+
     pub(crate) fn group_id(&self) -> &str {
         &self.properties["group.id"]
     }
@@ -241,6 +249,12 @@ impl KafkaConfig {
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
         config
     }
+}
+
+/// All the mistakes in a worker's settings, as the error that keeps it from starting.
+pub(crate) fn refused(settings: &Settings) -> Error {
+    let errors: Vec<String> = settings.errors().iter().map(ToString::to_string).collect();
+    Error::fatal(errors.join("; "))
 }
 
 fn subscription(settings: &Settings) -> Result<Subscription, Refused> {

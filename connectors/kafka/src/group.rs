@@ -15,7 +15,8 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::{mpsc, watch};
 
-use crate::client::{self, TIMEOUT, partition_list};
+use crate::bookmarks::{bookmark_list, partition_list, read_bookmarks};
+use crate::client::{self, TIMEOUT};
 use crate::config::KafkaConfig;
 use crate::member::{self, Member, MemberContext, MemberState};
 use crate::native::admin;
@@ -238,11 +239,11 @@ impl Log for Group {
             return other.bookmarks(group, partitions).await;
         }
         let partitions = partitions.clone();
-        self.ask(move |member| client::read_bookmarks(member, &partitions)).await
+        self.ask(move |member| read_bookmarks(member, &partitions)).await
     }
 
     async fn save_bookmarks(&self, bookmarks: &BTreeMap<Partition, Bookmark>) -> Result<()> {
-        let list = client::bookmark_list(bookmarks)?;
+        let list = bookmark_list(bookmarks)?;
         let saved = self.ask(move |member| Ok(member.commit(&list, CommitMode::Sync))).await?;
         saved.map_err(|error| {
             let group = self.config.group_id();

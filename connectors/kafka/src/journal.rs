@@ -13,7 +13,7 @@ use rdkafka::{ClientContext, Message};
 use tokio::sync::oneshot;
 
 use crate::client::{self, Aside, Observer, TIMEOUT};
-use crate::config::{KafkaConfig, is_topic_name};
+use crate::config::{KafkaConfig, is_topic_name, refused};
 use crate::provision::{self, Admin, Blueprint, MAX_MESSAGE_BYTES};
 use crate::reader::KafkaReader;
 
@@ -58,14 +58,8 @@ struct Topic {
 /// `*.storage.*` keys. This does no I/O.
 pub fn journals(group: &str, defaults: &Config, worker: &Config) -> Result<[Arc<dyn Journal>; 2]> {
     let mut defaults = defaults.clone();
-    defaults.insert("topics".into(), "any".into());
     defaults.insert("consumer.override.group.id".into(), group.into());
-    let (defaults, worker) = (Settings::new(defaults), Settings::new(worker.clone()));
-    let refused = |settings: &Settings| {
-        let errors: Vec<String> = settings.errors().iter().map(ToString::to_string).collect();
-        Error::fatal(errors.join("; "))
-    };
-    let config = KafkaConfig::read(&defaults, "worker").map_err(|_| refused(&defaults))?;
+    let (config, worker) = (KafkaConfig::of_worker(defaults)?, Settings::new(worker.clone()));
     let admin = Arc::new(provision::admin(config.connection(), &config.security)?);
     let topic = |prefix: &str, usual: &str, config: KafkaConfig| {
         let own = worker.under(prefix);

@@ -6,6 +6,7 @@
 //!
 //! This crate knows nothing of Avro or Iceberg.
 
+mod bookmarks;
 mod client;
 mod config;
 mod dead_letters;
@@ -26,7 +27,9 @@ use frazil_api::{
     Config, Context, DeadLetterQueue, Key, Log, Membership, Origins, Plugin, Refused, Result,
     Settings, Source, SourcePlugin, async_trait,
 };
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use crate::client::{Observer, TIMEOUT};
 use crate::config::KafkaConfig;
 use crate::dead_letters::DeadLetterTopic;
 use crate::group::Group;
@@ -87,8 +90,14 @@ impl Source for KafkaSource {
 }
 
 /// Asks for the id of the cluster that a connector with these settings would read.
-pub async fn cluster_id(mut config: Config) -> Option<String> {
-    config.insert("topics".into(), "any".into());
-    let config = KafkaConfig::read(&Settings::new(config), "worker").ok()?;
-    client::cluster_id(config).await
+pub async fn cluster_id(config: Config) -> Option<String> {
+    let config = KafkaConfig::of_worker(config).ok()?;
+    config.security.renew().await.ok()?;
+    let ask = move || {
+        let consumer: BaseConsumer<_> =
+            client::create(config.connection(), &config.security, Observer::default()).ok()?;
+        consumer.context().authorize(consumer.client(), &config.security);
+        consumer.client().fetch_cluster_id(TIMEOUT)
+    };
+    tokio::task::spawn_blocking(ask).await.ok()?
 }

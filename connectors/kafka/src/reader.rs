@@ -9,7 +9,8 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::client::{self, Observer, partition_list};
+use crate::bookmarks::partition_list;
+use crate::client::{self, Observer};
 use crate::config::KafkaConfig;
 use crate::native::batch::{BatchConsumer, Message};
 use crate::repartition::Arrivals;

@@ -14,7 +14,8 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
-use crate::client::{self, TIMEOUT};
+use crate::bookmarks::read_bookmarks;
+use crate::client::TIMEOUT;
 use crate::config::{KafkaConfig, Subscription};
 use crate::member::Member;
 use crate::native::admin;
@@ -129,7 +130,7 @@ pub(crate) fn survey(
         }
     }
     let hop = survey.partitions(|name, _| config.is_repartition_topic(name));
-    let floors = (!hop.is_empty()).then(|| client::read_bookmarks(member, &hop).ok()).flatten();
+    let floors = (!hop.is_empty()).then(|| read_bookmarks(member, &hop).ok()).flatten();
     for (partition, floor) in floors.unwrap_or_default() {
         let topic = survey.topics.get_mut(&partition.topic);
         topic.into_iter().for_each(|topic| _ = topic.floors.insert(partition.index, floor.offset));

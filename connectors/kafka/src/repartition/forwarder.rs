@@ -12,6 +12,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 
 use super::{Detour, origin};
+use crate::bookmarks::bookmark_list;
 use crate::client::{self, Deliveries, TIMEOUT};
 use crate::provision::MAX_MESSAGE_BYTES;
 
@@ -107,7 +108,7 @@ impl Forwarder for Transactions {
         let Some(producer) = self.producer.as_ref().filter(|_| self.is_open) else { return Ok(()) };
         self.flush(producer)?;
         fail_point!("repartition.before-commit");
-        let (list, timeout) = (client::bookmark_list(bookmarks)?, self.detour.hop.timeout);
+        let (list, timeout) = (bookmark_list(bookmarks)?, self.detour.hop.timeout);
         self.detour.in_tenure(|member| {
             let generation = member.group_metadata().ok_or(KafkaError::Canceled)?;
             // If the group's last coordinator has left the cluster, this call can ignore its time-out.

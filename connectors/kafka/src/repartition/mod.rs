@@ -20,6 +20,7 @@ use rdkafka::error::KafkaResult;
 use tracing::Instrument;
 
 pub(crate) use self::origin::Arrivals;
+use crate::bookmarks::{bookmark_list, partition_list, read_bookmarks};
 use crate::client::{self, Observer};
 use crate::config::{KafkaConfig, Subscription, is_topic_name};
 use crate::member::Member;
@@ -182,7 +183,7 @@ impl Repartitioner for Detour {
             let client: BaseConsumer<_> =
                 client::create(config.reader(1 << 20), &config.security, Observer::default())?;
             client.context().authorize(client.client(), &config.security);
-            client::read_bookmarks(&client, &partitions).map_err(|why| {
+            read_bookmarks(&client, &partitions).map_err(|why| {
                 Error::retry(format!("the group's offsets are not settled, as when a worker has died in a transaction: {why}"))
             })
         };
@@ -193,7 +194,7 @@ impl Repartitioner for Detour {
         self: Arc<Self>,
         bookmarks: &BTreeMap<Partition, Bookmark>,
     ) -> Result<()> {
-        let (list, group) = (client::bookmark_list(bookmarks)?, self.config.group_id().to_owned());
+        let (list, group) = (bookmark_list(bookmarks)?, self.config.group_id().to_owned());
         let save = move || {
             let mut saved = Ok(());
             self.in_tenure(|member| {
@@ -215,8 +216,7 @@ impl Repartitioner for Detour {
     fn purge(self: Arc<Self>, below: &Offsets) {
         let own =
             below.iter().filter(|(partition, at)| *partition.topic == self.hop.topic && **at > 0);
-        let list =
-            client::partition_list(own.map(|(partition, &at)| (partition, Offset::Offset(at))));
+        let list = partition_list(own.map(|(partition, &at)| (partition, Offset::Offset(at))));
         let Some(list) = list.ok().filter(|list| list.count() > 0) else { return };
         let purge = async move {
             self.admin.inner().context().authorize(self.admin.inner(), &self.config.security);
