@@ -11,10 +11,10 @@ use tracing::Instrument;
 
 use crate::connector::{CommitRequest, Connector, Goal, Wishes};
 use crate::metrics::{self, Labels};
+use crate::order::TargetState;
 use crate::pipeline::Pipeline;
 use crate::shelf::Shelf;
 use crate::status::{ActiveTopics, Board, State, Status, Subject};
-use crate::store::TargetState;
 use crate::storm::StormGuard;
 
 /// A commit request gives up after this long if the connector is not reading.

@@ -28,6 +28,7 @@ mod lag;
 mod memory;
 mod metrics;
 mod options;
+mod order;
 mod pipeline;
 mod rejects;
 pub mod secrets;
@@ -48,10 +49,10 @@ mod worker;
 pub use audit::Verification;
 pub use catalog::{Definition, PluginInfo, Role};
 pub use cluster::ClusterOptions;
-pub use options::{Resolver, Veto, WorkerOptions};
+pub use options::{Veto, WorkerOptions};
+pub use order::TargetState;
 pub use pipeline::KEYS;
 pub use status::{State, Status, Tally};
-pub use store::TargetState;
 pub use worker::{ConnectorInfo, OffsetOrder, Verdict, Worker, WorkerError};
 
 /// A caught panic, as the error that stops its connector.

@@ -8,7 +8,7 @@ use crate::catalog;
 use crate::cluster::ClusterOptions;
 
 /// Fills in the placeholders of a config's value, or says why it cannot.
-pub type Resolver = Box<dyn Fn(&str) -> Result<String, String> + Send + Sync>;
+type Resolver = Box<dyn Fn(&str) -> Result<String, String> + Send + Sync>;
 
 /// Says why a connector must not set the key of this name.
 pub type Veto = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
@@ -28,7 +28,7 @@ pub struct WorkerOptions {
     pub disk: Option<u64>,
     /// Settings for every connector that does not have its own.
     pub defaults: Config,
-    /// It is applied whenever a connector starts. Configs are stored with their placeholders.
+    /// Fills in a value's placeholders whenever a connector starts. Configs are stored with them.
     pub resolver: Resolver,
     /// The keys that are the worker's alone.
     pub veto: Veto,

@@ -8,7 +8,8 @@ use fail::fail_point;
 use frazil_api::{Result, StateStore, async_trait};
 
 use crate::cluster::{Item, Replica};
-use crate::store::{Order, Store};
+use crate::order::Order;
+use crate::store::Store;
 use crate::worker::WorkerError;
 
 #[derive(Clone)]

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use crate::connector::Goal;
+use crate::order::Order;
 use crate::rejects::Policy;
 use crate::shelf::Shelf;
 use crate::status::{Board, Subject, Tally};
-use crate::store::Order;
 
 /// Fewer rejections than this prove nothing, whatever their share.
 const MIN_REJECTED: u64 = 10;

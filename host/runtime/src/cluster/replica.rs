@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::tail::{Contents, Kind, Label, Tail};
-use crate::store::Order;
+use crate::order::Order;
 
 /// No real history is longer, so a record beyond it cannot block all later ones.
 const MAX_REVISION: u64 = 1 << 53;

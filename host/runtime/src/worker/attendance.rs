@@ -15,9 +15,9 @@ use tokio::time::timeout;
 use super::{Outcome, Worker, WorkerError};
 use crate::cluster::{Answer, Cluster, Item, Report, Standing, share};
 use crate::handle::Handle;
+use crate::order::Order;
 use crate::secrets::scrub;
 use crate::status::{State, Tally};
-use crate::store::Order;
 
 /// How often a worker looks for news to report.
 const LOOK_EVERY: Duration = Duration::from_millis(200);

@@ -29,10 +29,10 @@ use crate::folders::{self, Folder};
 use crate::handle::{self, Handle};
 use crate::memory::MemoryWatch;
 use crate::options::WorkerOptions;
+use crate::order::{Order, TargetState};
 use crate::secrets::Secrets;
 use crate::shelf::Shelf;
 use crate::status::{State, Status};
-use crate::store::{Order, TargetState};
 
 /// Long enough for a verification to notice that its client has left.
 const AWAIT_CANCELLED: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ use frazil_api::{
 use tracing::Instrument;
 
 use super::{Outcome, Worker, WorkerError};
-use crate::store::TargetState;
+use crate::order::TargetState;
 use crate::visit::Visit;
 use crate::{floor, handle};
 

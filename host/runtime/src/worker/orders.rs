@@ -11,8 +11,8 @@ use futures::future::join_all;
 use super::{Outcome, Worker, WorkerError, not_found};
 use crate::connector::Goal;
 use crate::handle::Handle;
+use crate::order::{Order, TargetState};
 use crate::status::State;
-use crate::store::{Order, TargetState};
 
 /// How long a connector that is replaced, restarted or deleted gets for its last commit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);

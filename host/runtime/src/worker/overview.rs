@@ -7,8 +7,8 @@ use frazil_api::{Offsets, Partition};
 
 use super::{ConnectorInfo, Outcome, Worker, WorkerError, not_found};
 use crate::cluster::{Answer, Standing};
+use crate::order::{Order, TargetState};
 use crate::status::{State, Status};
-use crate::store::{Order, TargetState};
 
 /// How long a request to commit waits for the other workers, and how often it looks.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(100);
