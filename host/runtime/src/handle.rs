@@ -24,7 +24,7 @@ const NO_DEAD_LETTERS: &str = "errors.tolerance is all, but no dead-letter topic
     so bad records are dropped; set errors.deadletterqueue.topic.name or \
     errors.deadletterqueue.table.name";
 
-pub(crate) struct Handle {
+pub(crate) struct ConnectorHandle {
     /// Its `tasks.max`, or 0 if it does not run.
     pub tasks: usize,
     is_stopped: bool,
@@ -39,7 +39,7 @@ pub(crate) struct Handle {
     running: Mutex<Option<JoinHandle<bool>>>,
 }
 
-impl Handle {
+impl ConnectorHandle {
     /// Starts a connector, or reports it as failed if it could not be configured.
     pub(crate) fn start(
         name: &str,

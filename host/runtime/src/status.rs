@@ -200,9 +200,9 @@ impl Board {
     }
 
     /// Marks the connector as reading until the result is dropped.
-    pub(crate) fn reading(&self) -> Reading {
+    pub(crate) fn reading(&self) -> ReadingMark {
         self.0.lock().stints += 1;
-        Reading(self.clone())
+        ReadingMark(self.clone())
     }
 
     /// Posts a step that is under way. It shows only if it takes long or [fails](Wait::because).
@@ -224,9 +224,9 @@ impl Board {
     }
 }
 
-pub(crate) struct Reading(Board);
+pub(crate) struct ReadingMark(Board);
 
-impl Drop for Reading {
+impl Drop for ReadingMark {
     fn drop(&mut self) {
         self.0.0.lock().stints -= 1;
     }

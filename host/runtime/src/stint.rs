@@ -15,12 +15,12 @@ use crate::crew::Crew;
 use crate::floor::{self, Facts};
 use crate::forwarding::{Floors, Forwarding, SharedFloors};
 use crate::pipeline::Pipeline;
-use crate::status::{Board, Reading, Wait};
+use crate::status::{Board, ReadingMark, Wait};
 use crate::watchdog::Watchdog;
 
 /// Dropping a stint stops its tasks and discards whatever it has not committed.
 pub(crate) struct Stint {
-    claim: Claim,
+    claim: HeldClaim,
     pub crew: Crew,
     starts: Offsets,
     /// The ends of a round that is flushed, and that the sink has yet to take.
@@ -28,11 +28,11 @@ pub(crate) struct Stint {
     committed: Offsets,
     floor_trouble: Option<Wait>,
     board: Board,
-    _reading: Reading,
+    _reading: ReadingMark,
     _watchdog: Watchdog,
 }
 
-struct Claim {
+struct HeldClaim {
     membership: Arc<dyn Membership>,
     session: Box<dyn SinkSession>,
     partitions: BTreeSet<Partition>,
@@ -71,7 +71,7 @@ impl Stint {
 
         let (membership, partitions) = (membership.clone(), partitions.clone());
         let floors = Arc::new(Floors { stored: bookmarks.clone(), is_in_doubt: false }.into());
-        let claim = Claim { membership, session, partitions, topic_ids, repartitioner, floors };
+        let claim = HeldClaim { membership, session, partitions, topic_ids, repartitioner, floors };
         let mut starts = Offsets::new();
         for (partition, bounds) in bounds {
             let start = claim.facts(&partition).resume_at(bookmarks.get(&partition), bounds)?;
@@ -162,7 +162,7 @@ impl Stint {
     }
 }
 
-impl Claim {
+impl HeldClaim {
     fn facts<'a>(&'a self, partition: &'a Partition) -> Facts<'a> {
         Facts {
             partition,

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::{Outcome, Worker, WorkerError};
 use crate::cluster::{Answer, Cluster, Item, Report, Standing, share};
-use crate::handle::Handle;
+use crate::handle::ConnectorHandle;
 use crate::order::Order;
 use crate::secrets::scrub;
 use crate::status::{State, Tally};
@@ -59,7 +59,7 @@ impl Attendance {
     }
 
     /// What this worker has to say of a connector. It claims only the tasks that it has.
-    pub(super) fn standing(&self, name: &str, order: &Order, handle: &Handle) -> Standing {
+    pub(super) fn standing(&self, name: &str, order: &Order, handle: &ConnectorHandle) -> Standing {
         let (mut status, tasks) = (handle.status(), handle.board.tasks());
         status.tasks = if handle.has_failed() { 1 } else { tasks };
         let trace = if let State::Failed(trace) = &mut status.state { Some(trace) } else { None };
@@ -81,7 +81,7 @@ impl Attendance {
     }
 
     /// Commits in the background, if that has been asked for since the last time.
-    fn answer(&self, name: &str, request: u64, handle: &Arc<Handle>) {
+    fn answer(&self, name: &str, request: u64, handle: &Arc<ConnectorHandle>) {
         let mut answers = self.answers.lock();
         let (taken_up, _) = answers.entry(name.to_owned()).or_default();
         if std::mem::replace(taken_up, request) == request {

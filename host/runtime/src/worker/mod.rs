@@ -26,7 +26,7 @@ use crate::audit::Verification;
 use crate::cluster::Cluster;
 use crate::connector::Goal;
 use crate::folders::{self, Folder};
-use crate::handle::{self, Handle};
+use crate::handle::{self, ConnectorHandle};
 use crate::memory::MemoryWatch;
 use crate::options::WorkerOptions;
 use crate::order::{Order, TargetState};
@@ -81,7 +81,7 @@ pub struct Worker {
     /// Set in distributed mode.
     attendance: Option<Attendance>,
     /// With the order that each was last brought into line with.
-    connectors: Mutex<BTreeMap<String, (Order, Arc<Handle>)>>,
+    connectors: Mutex<BTreeMap<String, (Order, Arc<ConnectorHandle>)>>,
     /// Held through each change, so that the stored orders and the running connectors agree.
     changing: tokio::sync::Mutex<()>,
     /// Held by the one verification that may run.
@@ -244,7 +244,7 @@ impl Worker {
         }
     }
 
-    fn find(&self, name: &str) -> Outcome<(Order, Arc<Handle>)> {
+    fn find(&self, name: &str) -> Outcome<(Order, Arc<ConnectorHandle>)> {
         let found = self.connectors.lock().get(name).cloned();
         let (mut order, handle) = found.ok_or_else(|| match self.shelf.order(name) {
             Some(_) => WorkerError::Unavailable(format!("Connector {name} has yet to start here")),

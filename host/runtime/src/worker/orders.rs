@@ -10,7 +10,7 @@ use futures::future::join_all;
 
 use super::{Outcome, Worker, WorkerError, not_found};
 use crate::connector::Goal;
-use crate::handle::Handle;
+use crate::handle::ConnectorHandle;
 use crate::order::{Order, TargetState};
 use crate::status::State;
 
@@ -129,7 +129,8 @@ impl Worker {
     pub(super) fn launch(&self, name: &str, order: Order) {
         let pipeline = self.configure(name, &order.config).map_err(Error::fatal);
         let topics = self.find(name).map(|(_, old)| old.topics().clone()).unwrap_or_default();
-        let handle = Arc::new(Handle::start(name, pipeline, order.state(), topics, &self.shelf));
+        let handle =
+            Arc::new(ConnectorHandle::start(name, pipeline, order.state(), topics, &self.shelf));
         self.connectors.lock().insert(name.to_owned(), (order, handle));
     }
 
