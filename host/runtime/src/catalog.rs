@@ -109,6 +109,12 @@ pub(crate) fn definitions(plugins: &Plugins, config: &Config) -> Vec<Definition>
             groups.push((format!("{title}: {alias}"), format!("{list}.{alias}."), keys));
         }
     }
+    for name in text("commit.processors").split(',').map(str::trim) {
+        let processor = find(&plugins.commit_processors, name);
+        let keys = processor.map_or(&[][..], |(name, plugin)| plugin.keys_under(name));
+        let prefix = format!("commit.processors.{name}.");
+        groups.push((format!("Commit processors: {name}"), prefix, keys));
+    }
 
     let mut found: Vec<Definition> = Vec::new();
     for (group, prefix, keys) in groups {

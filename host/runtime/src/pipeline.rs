@@ -298,7 +298,7 @@ fn commit_processors(
         let (_, plugin) = named(&plugins.commit_processors, settings, &COMMIT_PROCESSORS, name)?;
         plugin.configure(&settings.under(&format!("commit.processors.{name}.")), context)
     });
-    each.collect()
+    each.collect::<Vec<_>>().into_iter().collect()
 }
 
 fn find<'a, P: Plugin + ?Sized>(

@@ -89,7 +89,11 @@ impl Secrets {
     pub(crate) fn of(plugins: &Plugins) -> Self {
         let of_sinks = plugins.sinks.iter().flat_map(|sink| sink.keys());
         let prefixed = crate::catalog::list(plugins).into_iter().filter(|p| p.role != Role::Sink);
-        let passwords = prefixed.flat_map(|p| p.keys).filter(|key| key.kind == Kind::Password);
+        let of_processors = plugins.commit_processors.iter().flat_map(|processor| processor.keys());
+        let passwords = prefixed
+            .flat_map(|p| p.keys)
+            .chain(of_processors)
+            .filter(|key| key.kind == Kind::Password);
         Self {
             keys: of_sinks.chain(plugins.source.keys()).chain(crate::KEYS).copied().collect(),
             endings: passwords.map(|key| format!(".{}", key.name)).collect(),

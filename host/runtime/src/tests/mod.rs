@@ -1,5 +1,7 @@
 //! The runtime between toy plugins, which know of nothing but the plugin API.
 
+mod configs;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -200,6 +202,10 @@ impl Sink for Toy {
 
     fn min_writers(&self) -> usize {
         usize::MAX
+    }
+
+    fn runs_commit_processors(&self) -> bool {
+        true
     }
 
     async fn claim(&self, _: &Claim) -> Result<Box<dyn SinkSession>> {

@@ -1,0 +1,139 @@
+//! What a worker makes of configs for plugins that have keys.
+
+use std::sync::Arc;
+
+use frazil_api::{
+    Accumulator, AnyProcessor, Commit, CommitProcessor, CommitProcessorPlugin, Config, Context,
+    Entries, Key, Kind, PerTable, Plugin, Plugins, Refused, Result, Rows, Settings, Sink,
+    SinkPlugin,
+};
+use parking_lot::Mutex;
+
+use super::Toy;
+use crate::secrets::{MASK, scrub};
+use crate::{Verdict, Worker, WorkerOptions};
+
+const PIN: Key = Key::new("pin", Kind::Password, "");
+
+/// A sink, or a commit processor that needs a pin.
+#[derive(Clone)]
+struct Keyed {
+    names: &'static [&'static str],
+    keys: &'static [Key],
+    /// As a sink: how many commit processors it was last given.
+    processors: Arc<Mutex<usize>>,
+}
+
+impl Keyed {
+    fn new(names: &'static [&'static str], keys: &'static [Key]) -> Self {
+        Self { names, keys, processors: Arc::default() }
+    }
+}
+
+impl Plugin for Keyed {
+    fn names(&self) -> &'static [&'static str] {
+        self.names
+    }
+
+    fn keys(&self) -> &'static [Key] {
+        self.keys
+    }
+}
+
+impl SinkPlugin for Keyed {
+    fn configure(&self, _: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
+        *self.processors.lock() = context.commit_processors().len();
+        Ok(Box::new(Toy::default()))
+    }
+}
+
+impl CommitProcessorPlugin for Keyed {
+    fn configure(&self, settings: &Settings, _: &Context) -> Result<PerTable, Refused> {
+        settings.required(&PIN)?;
+        Ok(Arc::new(|| AnyProcessor::from(Silent)))
+    }
+}
+
+/// It gathers nothing, and adds nothing to a commit.
+struct Silent;
+
+impl Accumulator for Silent {
+    fn add(&mut self, _: &Rows<'_>) {}
+
+    fn merge(&mut self, _: &Self) {}
+}
+
+impl CommitProcessor for Silent {
+    type Accumulator = Self;
+
+    fn accumulator(&self) -> Self {
+        Self
+    }
+
+    fn process(&self, _: &Commit<'_>, _: &Self, _: &[&Self]) -> Result<Entries> {
+        Ok(Entries::default())
+    }
+}
+
+fn toys() -> Plugins {
+    Plugins::new(Toy::default())
+        .with_converter(Toy::default())
+        .with_sink(Toy::default())
+        .with_commit_processor(Keyed::new(&["seal"], &[PIN]))
+        .with_commit_processor(Keyed::new(&["stamp"], &[PIN]))
+}
+
+fn config(entries: &[(&str, &str)]) -> Config {
+    entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+/// Validates a config of the toy sink, unless it names another, on a worker with these defaults.
+async fn validate(
+    plugins: Plugins,
+    defaults: &[(&str, &str)],
+    own: &[(&str, &str)],
+) -> Vec<Verdict> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = WorkerOptions::new(folder.path().into(), 1 << 30);
+    options.defaults = config(defaults);
+    let worker = Worker::start(plugins, options, vec![]).await.unwrap();
+    let mut whole = config(&[("name", "c"), ("connector.class", "toy")]);
+    whole.extend(config(own));
+    worker.validate(&whole)
+}
+
+fn errors(verdicts: &[Verdict]) -> Vec<String> {
+    let each = verdicts.iter().flat_map(|verdict| {
+        verdict.errors.iter().map(move |error| format!("{}: {error}", verdict.definition.name))
+    });
+    each.collect()
+}
+
+#[tokio::test]
+async fn a_commit_processor_reaches_the_sink_and_its_password_is_hidden() {
+    let (sink, key) = (Keyed::new(&["lake"], &[]), "commit.processors.stamp.pin");
+    let own = [("connector.class", "lake"), ("commit.processors", "stamp"), (key, "one-two-three")];
+
+    let verdicts = validate(toys().with_sink(sink.clone()), &[], &own).await;
+
+    assert_eq!(errors(&verdicts), [""; 0]);
+    assert_eq!(*sink.processors.lock(), 1);
+    let pin = verdicts.iter().find(|verdict| verdict.definition.name == key).unwrap();
+    assert_eq!(pin.definition.group, "Commit processors: stamp");
+    assert_eq!(pin.value.as_deref(), Some(MASK));
+    assert_eq!(scrub("one-two-three"), MASK);
+}
+
+#[tokio::test]
+async fn every_wrong_commit_processor_is_named() {
+    let own = [("commit.processors", "teapot, seal, stamp")];
+
+    let verdicts = validate(toys(), &[], &own).await;
+
+    let wrong = verdicts.iter().filter(|verdict| !verdict.errors.is_empty());
+    let wrong: Vec<&str> = wrong.map(|verdict| verdict.definition.name.as_str()).collect();
+    assert_eq!(
+        wrong,
+        ["commit.processors", "commit.processors.seal.pin", "commit.processors.stamp.pin"]
+    );
+}
