@@ -380,6 +380,12 @@ mod tests {
     }
 
     #[test]
+    fn an_unknown_key_of_repartitioning_is_refused_even_without_the_topic() {
+        let errors = read(&[("topics", "a"), ("repartition.transaction.timeout-ms", "5000")]);
+        assert_eq!(errors.err().unwrap(), ["repartition.transaction.timeout-ms"]);
+    }
+
+    #[test]
     fn a_pattern_must_match_the_whole_name() {
         let Subscription::Pattern(pattern) = read(&[("topics.regex", "a|b")]).unwrap().subscription
         else {

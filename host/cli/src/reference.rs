@@ -12,8 +12,9 @@ fn page() -> String {
     let mut page = String::from(
         "# Config reference\n\n\
          <!-- Generated from the definitions. `UPDATE_DOCS=1 cargo test reference` rewrites it. -->\n\n\
-         Values are trimmed, and an empty value counts as unset. An unknown `iceberg.*` key is an \
-         error.\nThe Apache sink's control-topic, Hadoop and Kafka client keys are accepted and \
+         Values are trimmed, and an empty value counts as unset. An unknown key under \
+         `iceberg.`, `file.`,\n`repartition.` or `errors.storm.` is an error, and so is another \
+         sink's key for the commit interval.\nThe Apache sink's control-topic, Hadoop and Kafka client keys are accepted and \
          ignored.\n",
     );
     flags(&mut page);

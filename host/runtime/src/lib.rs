@@ -23,6 +23,7 @@ mod floor;
 mod folders;
 mod forwarding;
 mod handle;
+mod interval;
 mod keys;
 mod lag;
 mod memory;

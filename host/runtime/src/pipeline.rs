@@ -7,9 +7,9 @@ use frazil_api::{
     Plugin, Plugins, REPARTITION_TOPIC, Refused, Settings, Sink, Source,
 };
 
-use crate::catalog;
 use crate::rejects::{self, Policy};
 use crate::transforms::{Recipe, SharedPredicate};
+use crate::{catalog, interval};
 
 /// The most that `tasks.max` can be.
 pub(crate) const MAX_TASKS: usize = 1024;
@@ -110,13 +110,15 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    /// Does no I/O, and names every wrong key.
+    /// Does no I/O, and names every wrong key. `own` is what the connector itself sets of `config`.
     pub(crate) fn configure(
         plugins: &Plugins,
         config: Config,
+        own: &Config,
         context: &Context,
     ) -> Result<Self, Vec<ConfigError>> {
         let settings = Settings::new(config);
+        interval::refuse_foreign(plugins, &settings, own);
         match (Self::build(plugins, &settings, context), settings.errors()) {
             (Ok(pipeline), errors) if errors.is_empty() => Ok(pipeline),
             (_, errors) => Err(errors),

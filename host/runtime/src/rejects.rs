@@ -47,6 +47,7 @@ impl Policy {
         let logs_each = settings.boolean(&LOG);
         let window_ms = settings.number(&STORM_WINDOW, 1000..=24 * 3600 * 1000);
         let pauses_in_storm = settings.boolean(&STORM_PAUSE);
+        settings.refuse_unknown("errors.storm.", &[STORM_WINDOW, STORM_PAUSE])?;
         Ok(Self {
             is_tolerant: is_tolerant?,
             logs_each: logs_each?,

@@ -14,6 +14,8 @@ use crate::secrets::{MASK, scrub};
 use crate::{Verdict, Worker, WorkerOptions};
 
 const PIN: Key = Key::new("pin", Kind::Password, "");
+const DOTTED: Key = Key::new("commit.interval.ms", Kind::Number, "");
+const DASHED: Key = Key::new("lake.commit.interval-ms", Kind::Number, "");
 
 /// A sink, or a commit processor that needs a pin.
 #[derive(Clone)]
@@ -136,4 +138,31 @@ async fn every_wrong_commit_processor_is_named() {
         wrong,
         ["commit.processors", "commit.processors.seal.pin", "commit.processors.stamp.pin"]
     );
+}
+
+#[tokio::test]
+async fn the_interval_of_another_sink_is_refused_unless_it_is_a_default() {
+    let (pond, lake) = (Keyed::new(&["pond"], &[DOTTED]), Keyed::new(&["lake"], &[DASHED]));
+    let (plugins, both) =
+        (toys().with_sink(pond).with_sink(lake), [(DOTTED.name, "1"), (DASHED.name, "1")]);
+    let cases = [
+        ("pond", DOTTED.name, None),
+        ("pond", DASHED.name, Some("use commit.interval.ms")),
+        ("lake", DOTTED.name, Some("use lake.commit.interval-ms")),
+        ("lake", "consumer.override.auto.commit.interval.ms", None),
+        ("toy", DOTTED.name, Some("remove it")),
+    ];
+    for (class, key, remedy) in cases {
+        let own = [("connector.class", class), (key, "5")];
+        let verdicts = validate(plugins.clone(), &both, &own).await;
+        let expected = remedy.map(|remedy| format!("{key}: is the key of another sink; {remedy}"));
+        assert_eq!(errors(&verdicts), Vec::from_iter(expected));
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_key_of_storms_gets_the_nearest_one() {
+    let verdicts = validate(toys(), &[], &[("errors.storm.window-ms", "5000")]).await;
+    let expected = "errors.storm.window-ms: unknown key; did you mean errors.storm.window.ms?";
+    assert_eq!(errors(&verdicts), [expected]);
 }

@@ -75,7 +75,8 @@ impl Worker {
         let effective =
             self.options.effective(&self.plugins, config).map_err(WorkerError::Invalid)?;
         self.secrets.hide_all(&effective);
-        Pipeline::configure(&self.plugins, effective.clone(), &context).map_err(|mut errors| {
+        let pipeline = Pipeline::configure(&self.plugins, effective.clone(), config, &context);
+        pipeline.map_err(|mut errors| {
             // A message may quote a part of the value, and a provider's is not for the asker's eyes.
             for error in &mut errors {
                 let given = config.get(&error.key).or(self.options.defaults.get(&error.key));
