@@ -3,6 +3,9 @@
 import json
 
 import pytest
+from confluent_kafka import TopicPartition
+from offsets import alter, reset, stop
+from verification import report
 
 REFUSAL = "by a newer Frazil"
 
@@ -41,4 +44,24 @@ def test_newer_offsets_in_a_table_fail_the_connector(stopped):
     stopped.produce(1)
 
     assert REFUSAL in stopped.restart().await_failure()
+    assert stopped.table().metadata_location == table.metadata_location
+
+
+def test_a_newer_floor_is_refused_by_a_start_the_offsets_routes_and_verify(stopped):
+    table, offset, mark = stopped.table(), stopped.floor()[0], '{"frazil":2}'
+    with stopped.kafka.consumer(stopped.group) as consumer:
+        commit = TopicPartition(stopped.topic, 0, offset, mark)
+        consumer.commit(offsets=[commit], asynchronous=False)
+
+    connector = stopped.restart()
+
+    assert REFUSAL in connector.await_failure()
+    stop(connector)
+    shown = connector.worker.call("GET", f"{connector.path}/offsets", expect=409)
+    assert REFUSAL in shown["message"]
+    assert REFUSAL in alter(stopped, connector, {0: 0}, "keep", expect=400)
+    assert REFUSAL in reset(connector, "keep", expect=400)
+    assert REFUSAL in report(stopped, connector)["error"]
+    floor = stopped.kafka.group_offsets(stopped.group, stopped.topic)[0]
+    assert (floor.offset, floor.metadata) == (offset, mark)
     assert stopped.table().metadata_location == table.metadata_location

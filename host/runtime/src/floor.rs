@@ -48,18 +48,34 @@ impl Mark {
 }
 
 /// The claim of these partitions, with the witnesses that their floors name.
+///
+/// Fails if a floor is of a newer version. Every use of floors starts here, so none overwrites it
+/// or takes it for another consumer's offset.
 pub(crate) fn claim(
     partitions: &BTreeSet<Partition>,
     topic_ids: &TopicIds,
     bookmarks: &BTreeMap<Partition, Bookmark>,
-) -> Claim {
+) -> Result<Claim> {
+    for (partition, bookmark) in bookmarks {
+        check_version(bookmark).map_err(|error| error.context(partition))?;
+    }
     let mut claim = Claim::default();
     (claim.partitions, claim.topic_ids) = (partitions.clone(), topic_ids.clone());
     claim.witnesses = bookmarks.values().filter_map(witness).collect();
     let unmarked = partitions.iter().filter(|p| bookmarks.get(p).and_then(Mark::of).is_none());
     claim.inherited = unmarked.map(|p| (p.clone(), bookmarks.get(p).map(|b| b.offset))).collect();
     claim.forwarded = bookmarks.values().flat_map(|floor| forwarded(floor).into_keys()).collect();
-    claim
+    Ok(claim)
+}
+
+fn check_version(bookmark: &Bookmark) -> Result<()> {
+    let note: serde_json::Value = serde_json::from_str(&bookmark.note).unwrap_or_default();
+    if note["frazil"].as_u64().is_some_and(|version| version > VERSION.into()) {
+        return Err(Error::fatal(
+            "the group's offset was written by a newer Frazil; upgrade this one",
+        ));
+    }
+    Ok(())
 }
 
 pub(crate) fn forwarded(floor: &Bookmark) -> Forwarded {
@@ -211,13 +227,7 @@ impl Facts<'_> {
 
     /// Fails if the bookmark is our floor, but cannot be true of this topic and these targets.
     fn is_our_floor(&self, bookmark: &Bookmark) -> Result<bool> {
-        let note: serde_json::Value = serde_json::from_str(&bookmark.note).unwrap_or_default();
-        if note["frazil"].as_u64().is_some_and(|version| version > VERSION.into()) {
-            return Err(Error::fatal(
-                "the group's offset was written by a newer Frazil; upgrade this one",
-            ));
-        }
-        let Ok(mark) = Mark::deserialize(note) else { return Ok(false) };
+        let Some(mark) = Mark::of(bookmark) else { return Ok(false) };
         if mark.epoch < self.epoch {
             return Ok(false);
         }
@@ -315,8 +325,19 @@ mod tests {
         check(Case { earliest: 51, ..at_floor(50, &[Some(50)]) }, Err("retention"));
         check(Case { earliest: 45, ..at_floor(40, &[Some(50), None]) }, Err("retention"));
         check(no_floor(None, &[Some(101)]), Err("truncated"));
-        let newer = Some(Bookmark::new(1, r#"{"frazil":2}"#));
-        check(Case { bookmark: newer, ..at_floor(0, &[]) }, Err("upgrade"));
+    }
+
+    #[test]
+    fn a_newer_floor_cannot_be_claimed() {
+        let partition = Partition::new("t", 0);
+        let claim_at = |note: &str| {
+            let bookmarks = BTreeMap::from([(partition.clone(), Bookmark::new(1, note))]);
+            claim(&BTreeSet::from([partition.clone()]), &TopicIds::new(), &bookmarks).map(drop)
+        };
+        assert!(claim_at(SAMPLE_V1).is_ok() && claim_at("another consumer's").is_ok());
+        for newer in [r#"{"frazil":2}"#, r#"{"frazil":2,"epoch":1,"topic-id":"A","stored":50}"#] {
+            assert!(claim_at(newer).unwrap_err().to_string().contains("by a newer Frazil"));
+        }
     }
 
     #[test]

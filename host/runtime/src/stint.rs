@@ -63,7 +63,7 @@ impl Stint {
             }
             None => membership.bookmarks(membership.group(), partitions).await?,
         };
-        let mut wanted = floor::claim(partitions, &topic_ids, &bookmarks);
+        let mut wanted = floor::claim(partitions, &topic_ids, &bookmarks)?;
         wanted.surveyor = Some(membership.clone());
         wanted.log = Some(membership.clone());
         let session = pipeline.sink.claim(&wanted).await?;

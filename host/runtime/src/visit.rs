@@ -23,7 +23,7 @@ impl Visit {
                 (log.topic_ids(&partitions).await?, log.bookmarks(log.group(), &partitions).await?)
             }
         };
-        let mut claim = floor::claim(&partitions, &topic_ids, &bookmarks);
+        let mut claim = floor::claim(&partitions, &topic_ids, &bookmarks)?;
         claim.log = Some(log.clone());
         Ok(Self { claim, log, bookmarks })
     }
