@@ -238,6 +238,17 @@ def test_a_topic_of_another_group_is_refused(scenario, store):
     assert owner.group_id in refusal(scenario, {f"{store}.storage.topic": topic})
 
 
+@pytest.mark.parametrize("store", ["config", "status"])
+def test_a_topic_that_a_newer_frazil_began_is_refused(scenario, store):
+    scenario.create_topic(1, COMPACTED)
+    key = json.dumps({"frazil": 2, "kind": "cluster", "name": Cluster(scenario).group_id})
+    scenario.producer.send_keyed(scenario.topic, [(key.encode(), b'{"v":2,"value":null}')])
+
+    log = refusal(scenario, {f"{store}.storage.topic": scenario.topic})
+
+    assert f"topic {scenario.topic} belongs to a newer Frazil" in log
+
+
 @pytest.mark.parametrize(("store", "policy"), [("config", "compact,delete"), ("status", "delete")])
 def test_a_topic_that_forgets_is_refused(scenario, store, policy):
     scenario.create_topic(1, {"cleanup.policy": policy})

@@ -48,6 +48,13 @@ fn restore<'h>(
     Some((hash, parts.next()?))
 }
 
+/// Whether a header is ours, and of a version above 1.
+fn is_newer((name, text): Header<'_>) -> bool {
+    let first_word = text.and_then(|text| text.split(|&byte| byte == b' ').next());
+    let version = first_word.and_then(|word| str::from_utf8(word).ok()?.parse::<u32>().ok());
+    name == HEADER.as_bytes() && version > Some(1)
+}
+
 /// The forwarded records of one fetch, as they were at their source.
 pub(crate) struct Arrivals<'a> {
     group: &'a str,
@@ -76,13 +83,20 @@ impl<'a> Arrivals<'a> {
         let (offset, group) = (record.offset, self.group);
         let foreign = || {
             Error::fatal(format!(
-                "{partition} offset {offset} was not forwarded by this connector, or not by this \
-                 version of Frazil; repartition.topic must name a topic that nothing else writes"
+                "{partition} offset {offset} was not forwarded by this connector; \
+                 repartition.topic must name a topic that nothing else writes"
             ))
         };
         self.headers.extend(headers);
-        let address = self.headers.pop().and_then(|last| restore(&mut record, last));
-        let (hash, address) = address.ok_or_else(foreign)?;
+        let last = self.headers.pop();
+        let Some((hash, address)) = last.and_then(|last| restore(&mut record, last)) else {
+            return Err(match last.is_some_and(is_newer) {
+                true => Error::fatal(format!(
+                    "{partition} offset {offset} was forwarded by a newer Frazil; upgrade this one"
+                )),
+                false => foreign(),
+            });
+        };
         let run = match self.runs.last_mut() {
             Some(run)
                 if run.address == address && run.arrival.partition.index == partition.index =>
@@ -150,8 +164,13 @@ mod tests {
 
     #[test]
     fn a_record_of_another_group_or_version_is_refused() {
-        for (group, text) in [("my", SAMPLES_V1[0]), ("g", "2 3 70 orders g\nt"), ("g", "1 x")] {
-            assert!(arrive(group, &[text]).unwrap_err().to_string().contains("not forwarded"));
+        let cases = [
+            ("my", SAMPLES_V1[0], "not forwarded by this connector"),
+            ("g", "1 x", "not forwarded by this connector"),
+            ("g", "2 3 70 orders g\nt", "by a newer Frazil; upgrade"),
+        ];
+        for (group, text, cause) in cases {
+            assert!(arrive(group, &[text]).unwrap_err().to_string().contains(cause));
         }
     }
 }
