@@ -1,4 +1,4 @@
-"""A worker reads version 1 of the config topic's records, whatever it writes itself."""
+"""A worker reads version 1 of a cluster's records, whatever it writes itself."""
 
 import json
 import uuid
@@ -8,6 +8,7 @@ from cluster import Cluster
 
 from scenario import on_catalogs
 from stack.metrics import Metrics
+from stack.waiting import wait_for
 
 # Never edit these: clusters hold such records. Each key is followed by its value, and a dash is a
 # tombstone. `$config` stands for a working config, and `$id` for a UUID.
@@ -43,6 +44,16 @@ VERSION_1 = r"""
 {"v":1,"value":"ERROR"}
 """
 TABLE = r"{\"name\":\"$name.gone\",\"branch\":\"main\",\"uuid\":\"$id\"}"
+REPORT_KEY = b'{"frazil": 1, "kind": "worker", "name": "frazil-0"}'
+REPORT = b"""
+{"v": 1, "value": {"worker-id": "frazil-0:8083", "time": 1767225960000, "lasts-ms": 45000,
+ "is-away": false,
+ "connectors": {"orders": {"generation": 2, "claim": 1, "commit-ms": 40, "topics": ["orders"],
+   "topic-resets": 0,
+   "status": {"state": "running", "waiting-for": [], "warnings": [], "tasks": 1,
+              "tally": {"read": 9, "bytes": 90, "tombstones": 0, "rejected": 1}},
+   "answer": {"request": 3, "offsets": {"orders": {"0": 9}}}}}}}
+"""
 
 
 def records(**values):
@@ -77,4 +88,15 @@ def test_a_worker_takes_up_a_cluster_that_version_1_wrote(scenario):
     assert f"{scenario.name}.gone" in worker.connector("bereft").await_failure()
     # A level reaches only the workers that run when it is set.
     worker.call("GET", "/admin/loggers/com.example", expect=404)
+    assert Metrics(worker).value("frazil_cluster_unreadable_records_total") == 0
+
+
+@on_catalogs("sqlite")
+def test_a_worker_counts_one_that_reports_in_version_1(scenario):
+    cluster = Cluster(scenario)
+    (worker,) = cluster.start_many(1)
+
+    scenario.producer.send_keyed(cluster.status_topic, [(REPORT_KEY, REPORT)])
+
+    wait_for("two workers", lambda: Metrics(worker).value("frazil_cluster_workers") == 2)
     assert Metrics(worker).value("frazil_cluster_unreadable_records_total") == 0

@@ -363,6 +363,14 @@ mod tests {
     }
 
     #[test]
+    fn the_client_id_by_which_workers_know_each_other_never_changes() {
+        let usual = read(&[("topics", "a")]).unwrap();
+        assert_eq!(usual.member().get("client.id"), Some("frazil-orders"));
+        let renamed = read(&[("topics", "a"), ("consumer.override.client.id", "own")]).unwrap();
+        assert!(renamed.is_our_client("frazil-orders") && !renamed.is_our_client("frazil-other"));
+    }
+
+    #[test]
     fn every_wrong_key_is_named() {
         let errors = read(&[
             ("topics", "a.*"),

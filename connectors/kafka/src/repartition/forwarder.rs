@@ -85,8 +85,7 @@ impl Forwarder for Transactions {
             self.unflushed_bytes += name.len() + value.map_or(0, <[u8]>::len);
         }
         headers = headers.insert(Header { key: origin::HEADER, value: Some(&self.origin) });
-        // The writers of a worker go by the low bits.
-        let partition = ((forward.hash >> 32) % detour.partitions) as i32;
+        let partition = partition_of(forward.hash, detour.partitions);
         let mut record = BaseRecord::to(&detour.hop.topic).partition(partition).headers(headers);
         let [key, value] = [Part::Key, Part::Value].map(|part| records.payloads(part)[index]);
         (record.key, record.payload, record.timestamp) = (key, value, origins.timestamps()[index]);
@@ -130,6 +129,14 @@ impl Forwarder for Transactions {
     }
 }
 
+/// The partition of the repartition topic that takes a hash. The writers of a worker go by the low
+/// bits.
+///
+/// This must never change, or a key's new records could overtake its old ones in an upgrade.
+fn partition_of(hash: u64, partitions: u64) -> i32 {
+    ((hash >> 32) % partitions) as i32
+}
+
 impl Drop for Transactions {
     /// An open transaction would hold up the topic's readers until it timed out.
     fn drop(&mut self) {
@@ -164,5 +171,17 @@ impl Detour {
             _ => return Error::reread(text),
         };
         Error::fatal(format!("{text}; {remedy}, and restart the connector"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_partition_of_a_hash_never_changes() {
+        assert_eq!(partition_of(0x0000_0021_ffff_ffff, 32), 1);
+        assert_eq!(partition_of(0x9e37_79b9_7f4a_7c15, 1000), 769);
+        assert_eq!(partition_of(u64::MAX, 7), 3);
     }
 }

@@ -184,4 +184,21 @@ mod tests {
         assert_eq!(report.connectors["c"].status.state, State::Failed("why".into()));
         assert_eq!(serde_json::to_string(&report).unwrap(), SAMPLE_V1);
     }
+
+    #[test]
+    fn version_1_keeps_the_other_states_and_the_error_of_an_answer() {
+        let states = [
+            (r#""running""#, State::Running),
+            (r#""paused""#, State::Paused),
+            (r#""stopped""#, State::Stopped),
+        ];
+        for (text, state) in states {
+            let sample = SAMPLE_V1.replace(r#"{"failed":"why"}"#, text);
+            let sample = sample.replace(r#"{"t":{"0":9}}"#, r#"{},"error":"late""#);
+            let report = Report::deserialize(sample.parse::<Value>().unwrap()).unwrap();
+            assert_eq!(report.connectors["c"].status.state, state);
+            assert_eq!(report.connectors["c"].answer.error.as_deref(), Some("late"));
+            assert_eq!(serde_json::to_string(&report).unwrap(), sample);
+        }
+    }
 }
