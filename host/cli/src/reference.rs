@@ -36,14 +36,22 @@ fn page() -> String {
 }
 
 fn flags(page: &mut String) {
-    page.push_str("\n## `frazil run`\n\n| Flag | Variable | Meaning |\n|---|---|---|\n");
-    let command = crate::args::Args::command();
-    for flag in command.find_subcommand("run").unwrap().get_arguments() {
-        let (Some(name), Some(variable)) = (flag.get_long(), flag.get_env()) else { continue };
-        let default =
-            flag.get_default_values().first().map(|d| format!(" [default: {}]", d.display()));
-        let (help, default) = (flag.get_help().unwrap(), default.unwrap_or_default());
-        writeln!(page, "| `--{name}` | `{}` | {help}{default} |", variable.display()).unwrap();
+    let frazil = crate::args::Args::command();
+    for command in frazil.get_subcommands() {
+        let flags: Vec<_> =
+            command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag))).collect();
+        if flags.is_empty() {
+            continue;
+        }
+        writeln!(page, "\n## `frazil {}`", command.get_name()).unwrap();
+        page.push_str("\n| Flag | Variable | Meaning |\n|---|---|---|\n");
+        for (name, flag) in flags {
+            let variable = flag.get_env().map(|v| format!("`{}`", v.display())).unwrap_or_default();
+            let default =
+                flag.get_default_values().first().map(|d| format!(" [default: {}]", d.display()));
+            let (help, default) = (flag.get_help().unwrap(), default.unwrap_or_default());
+            writeln!(page, "| `--{name}` | {variable} | {help}{default} |").unwrap();
+        }
     }
 }
 
