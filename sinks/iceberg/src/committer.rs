@@ -21,7 +21,7 @@ use crate::processing::{self, Evidence};
 use crate::target::Target;
 use crate::upsert::{Changes, Gaps, Recent, Upserts};
 use crate::write::Traffic;
-use crate::{claim, repartition};
+use crate::{admission, repartition};
 
 /// How long one table that cannot be made ready for rows may hold up the others.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -165,7 +165,7 @@ impl Committer {
                 })
                 .await?;
             }
-            let checkpoint = claim::accept(target, Some(table), hold).await?;
+            let checkpoint = admission::accept(target, Some(table), hold).await?;
             if hold.partitions.iter().any(|p| checkpoint.replay_until(p).is_some()) {
                 *self.backlog.lock() = Backlog::SetAside(None);
             }

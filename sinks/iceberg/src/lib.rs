@@ -1,11 +1,12 @@
 //! The Iceberg sink: which rows go to which table in what shape, and the offsets stored with them.
 //!
 //! `docs/exactly-once.md` argues the protocol. Its rules live in [`checkpoint`] (what a table
-//! stores), [`commit`] (the compare-and-swap), [`session`] (the order of a round), [`ledger`] (known tables), [`claim`] (start-up)
-//! and [`offsets`] (orders and takeovers).
+//! stores), [`commit`] (the compare-and-swap), [`session`] (the order of a round), [`ledger`]
+//! (known tables), [`claim`] and [`admission`] (start-up), and [`offsets`] (orders and takeovers).
 //!
 //! This crate knows nothing of Kafka's client or of Avro.
 
+mod admission;
 mod applied;
 mod audit;
 mod checkpoint;
@@ -15,6 +16,7 @@ mod committer;
 mod config;
 mod dead_letters;
 mod definition;
+mod known;
 mod ledger;
 mod offsets;
 mod outline;

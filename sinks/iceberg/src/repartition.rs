@@ -11,8 +11,8 @@ use frazil_iceberg_table::Table;
 
 use crate::Shared;
 use crate::checkpoint::Checkpoint;
-use crate::claim::witness_of;
 use crate::commit::{Hold, land_empty};
+use crate::known::witness_of;
 use crate::tables::Tables;
 use crate::target::Target;
 

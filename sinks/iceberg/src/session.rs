@@ -10,9 +10,9 @@ use frazil_api::{
 };
 use parking_lot::Mutex;
 
-use crate::claim::{known_tables, witness_of};
 use crate::committer::Committer;
 use crate::config::{Routing, table_name};
+use crate::known::{known_tables, witness_of};
 use crate::ledger::{KnownTable, Ledger, Order};
 use crate::processing::Harvest;
 use crate::tables::Tables;

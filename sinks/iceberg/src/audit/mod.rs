@@ -44,7 +44,7 @@ use crate::ledger::Ledger;
 use crate::tables::{RETIRED, Tables};
 use crate::target::Target;
 use crate::write::Rehearsal;
-use crate::{Shared, claim, dead_letters};
+use crate::{Shared, dead_letters, known};
 
 const MAX_SORT_BYTES: usize = 64 << 20;
 /// How the reason ends for which an audit rejects a record whose table is not there.
@@ -95,9 +95,9 @@ impl Auditor {
         });
         let passed = repartition_topic(&shared, claim).await?.floors;
         let targets =
-            claim::targets(&shared, &Ledger::load(&**context.state()).await?, &claim.witnesses);
+            known::targets(&shared, &Ledger::load(&**context.state()).await?, &claim.witnesses);
         let (loaded, mut committers, mut subjects) =
-            (claim::load_all(&targets).await?, Vec::new(), Vec::new());
+            (known::load_all(&targets).await?, Vec::new(), Vec::new());
         for (target, table) in targets.into_iter().zip(loaded) {
             let Some(table) = table else { continue };
             let stored = target.place.read(&table).map_err(|error| target.blame(error))?;

@@ -17,14 +17,14 @@ use frazil_api::{Claim, Progress, Result, StoredOffsets};
 use crate::checkpoint::{Checkpoint, Place};
 use crate::config::Routing;
 use crate::ledger::{Ledger, Order};
-use crate::{Shared, claim};
+use crate::{Shared, known};
 
 /// Reads all known tables, and changes nothing.
 pub(crate) async fn stored(shared: &Arc<Shared>, claim: &Claim) -> Result<StoredOffsets> {
     let ledger = Ledger::load(&**shared.context.state()).await?;
-    let targets = claim::targets(shared, &ledger, &claim.witnesses);
-    let tables = claim::load_all(&targets).await?;
-    let mut checkpoints = claim::read_all(&targets, &tables, Place::read_to_alter)?;
+    let targets = known::targets(shared, &ledger, &claim.witnesses);
+    let tables = known::load_all(&targets).await?;
+    let mut checkpoints = known::read_all(&targets, &tables, Place::read_to_alter)?;
     let ordered = ledger.change.as_ref().map(Order::starts).unwrap_or_default();
     // An order that a crash has interrupted holds already, and the tables follow at the next start.
     if let Some(order) = ledger.change.as_ref().filter(|order| order.is_pending) {
@@ -34,7 +34,7 @@ pub(crate) async fn stored(shared: &Arc<Shared>, claim: &Claim) -> Result<Stored
     }
 
     let mut stored = StoredOffsets::default();
-    stored.epoch = claim::newest_epoch(&ledger, &checkpoints);
+    stored.epoch = known::newest_epoch(&ledger, &checkpoints);
     let ids = checkpoints.iter().flatten().flat_map(Checkpoint::topic_ids);
     stored.topic_ids = ids.map(|(topic, id)| (topic.into(), id.into())).collect();
     for partition in &claim.partitions {

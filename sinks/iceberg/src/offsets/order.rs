@@ -16,7 +16,7 @@ use crate::commit::{Turn, land_turn};
 use crate::config::Existing;
 use crate::ledger::{KnownTable, Ledger, Order};
 use crate::target::Target;
-use crate::{Shared, claim, repartition};
+use crate::{Shared, known, repartition};
 
 /// What an order does to a table, besides moving its offsets.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,16 +31,16 @@ enum Effect {
 
 pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetChange) -> Result<()> {
     let mut ledger = Ledger::load(&**shared.context.state()).await?;
-    let mut targets = claim::targets(shared, &ledger, &claim.witnesses);
+    let mut targets = known::targets(shared, &ledger, &claim.witnesses);
     if change.is_reset {
         targets =
             targets.into_iter().map(|known| Target::new(shared, known.config, None)).collect();
     } else {
         finish(shared, &mut ledger, &targets).await?;
     }
-    let tables = claim::load_all(&targets).await?;
-    let checkpoints = claim::read_all(&targets, &tables, Place::read_to_alter)?;
-    let epoch = claim::newest_epoch(&ledger, &checkpoints).saturating_add(1);
+    let tables = known::load_all(&targets).await?;
+    let checkpoints = known::read_all(&targets, &tables, Place::read_to_alter)?;
+    let epoch = known::newest_epoch(&ledger, &checkpoints).saturating_add(1);
 
     let (mut starts, mut topic_ids) = (change.starts.clone(), claim.topic_ids.clone());
     if change.is_reset {
@@ -55,7 +55,7 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
         order.replaced.extend((effect == Effect::Replaces).then(|| known.clone()));
         order.taken_over.extend((effect != Effect::Joins && case.has_rivals()).then_some(known));
     }
-    let (before, now) = (&ledger.tables, claim::known_tables(&targets));
+    let (before, now) = (&ledger.tables, known::known_tables(&targets));
     let record = |stored: &mut Ledger| {
         if stored.change.as_ref().is_none_or(|earlier| earlier.epoch < epoch) {
             stored.list(before, &now);

@@ -26,7 +26,7 @@ use crate::definition::CREATED_BY;
 use crate::ledger::Ledger;
 use crate::tables::Tables;
 use crate::target::Target;
-use crate::{Shared, claim};
+use crate::{Shared, known};
 
 /// A table's steward is chosen among the partitions that so many of its last commits have moved.
 const LATE_COMMITS: usize = 16;
@@ -74,7 +74,7 @@ impl Upkeep {
         let ledger = Ledger::load(&**shared.context.state()).await.unwrap_or_default();
         let dead_letters = shared.config.dead_letter_table.iter();
         let dead_letters = dead_letters.map(|name| Target::of_dead_letters(shared, name));
-        claim::targets(shared, &ledger, &BTreeSet::new())
+        known::targets(shared, &ledger, &BTreeSet::new())
             .into_iter()
             .chain(dead_letters)
             .map(Arc::new)

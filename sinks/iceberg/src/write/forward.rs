@@ -9,9 +9,9 @@ use frazil_api::{Arrival, Batch, Error, Exchange, Forward, Result};
 use super::haul::Part;
 use super::slot::Slots;
 use super::{FastMap, Lane, Piece, spread};
-use crate::claim::witness_of;
 use crate::committer::Committer;
 use crate::config::table_name;
+use crate::known::witness_of;
 use crate::repartition::DRAIN_FIRST;
 use crate::upsert::Kind;
 
