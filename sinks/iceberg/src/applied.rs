@@ -5,12 +5,9 @@
 use frazil_api::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::parse_versioned;
 use crate::outline::Outline;
+use crate::stored::parse_versioned;
 
-/// With the connector's name, these are the table properties.
-pub(crate) const PARTITION_BY: &str = "frazil.partition-by.";
-pub(crate) const SORT_BY: &str = "frazil.sort-by.";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +35,7 @@ pub(crate) fn last(table: &Outline, option: &str, connector: &str) -> Result<Str
 mod tests {
     use super::*;
     use crate::config::{PartitionBy, SortBy};
+    use crate::stored::{PARTITION_BY, SORT_BY};
 
     #[test]
     fn version_1_is_written_unchanged() {

@@ -6,12 +6,12 @@ use iceberg::spec::PrimitiveType::{
 };
 use iceberg::spec::{FormatVersion, Schema};
 
-use crate::Shared;
-use crate::applied::{self, PARTITION_BY, SORT_BY};
 use crate::config::TableConfig;
 use crate::schema::{self, Rules};
-use crate::upsert::{KAFKA_KEY, is_ordinal, kafka_key_property};
+use crate::stored::{KAFKA_KEY, PARTITION_BY, SORT_BY};
+use crate::upsert::{is_ordinal, kafka_key_property};
 use crate::watermark::KAFKA_TIMESTAMP;
+use crate::{Shared, applied};
 
 /// The table property that names the connector which created it.
 pub(crate) const CREATED_BY: &str = "frazil.created-by";

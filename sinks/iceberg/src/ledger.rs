@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fail::fail_point;
-use frazil_api::{Error, Offsets, Partition, Result, StateStore, TopicIds};
-use serde::de::DeserializeOwned;
+use frazil_api::{Offsets, Partition, Result, StateStore, TopicIds};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::TableConfig;
+use crate::stored::parse_versioned;
 
 const KEY: &str = "iceberg-tables";
 const VERSION: u32 = 1;
@@ -122,22 +122,6 @@ impl Order {
         });
         by_topic.collect()
     }
-}
-
-/// Reads JSON whose `v` says which version of its format it is in.
-pub(crate) fn parse_versioned<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Version {
-        v: u32,
-    }
-    let damaged = |error| Error::fatal(format!("damaged, and must be restored: {error}"));
-    let Version { v } = serde_json::from_str(text).map_err(damaged)?;
-    if v > newest {
-        return Err(Error::fatal(format!(
-            "written in format {v} by a newer Frazil; upgrade this one"
-        )));
-    }
-    serde_json::from_str(text).map_err(damaged)
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ mod schema;
 mod session;
 mod sort_order;
 mod spec;
+mod stored;
 mod tables;
 mod target;
 #[cfg(test)]

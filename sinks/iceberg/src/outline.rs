@@ -6,9 +6,7 @@ use iceberg::spec::{FormatVersion, PartitionSpecRef, SchemaRef, SortOrderRef, Ta
 use iceberg::{TableRequirement, TableUpdate};
 use uuid::Uuid;
 
-use crate::applied::{PARTITION_BY, SORT_BY};
-use crate::schema::{NAME_MAPPING, Rules, WRITER_PREFIX};
-use crate::upsert::KAFKA_KEY;
+use crate::stored::{KAFKA_KEY, NAME_MAPPING, PARTITION_BY, SORT_BY, WRITER_PREFIX};
 
 /// The properties that decide how a table is changed. A table may have many others.
 const KEPT_PROPERTIES: [&str; 5] = [WRITER_PREFIX, NAME_MAPPING, PARTITION_BY, SORT_BY, KAFKA_KEY];
@@ -54,13 +52,6 @@ impl Outline {
             schemas,
             specs,
         }
-    }
-
-    /// The column that a setting names. One that has been renamed still goes by that name.
-    pub(crate) fn column_id(&self, name: &str, rules: Rules) -> Result<i32, String> {
-        let former = self.schemas.iter().rev().filter_map(|old| rules.column(old, name).ok());
-        let mut former = former.filter(|column| self.schema.field_by_id(column.id).is_some());
-        Ok(rules.column(&self.schema, name).or_else(|why| former.next().ok_or(why))?.id)
     }
 
     /// Starts a change that lands only on this table with this schema.

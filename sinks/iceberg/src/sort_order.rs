@@ -3,10 +3,11 @@
 use frazil_api::{Error, Result};
 use iceberg::{TableRequirement, TableUpdate};
 
-use crate::applied::{self, SORT_BY};
+use crate::applied;
 use crate::config::SortBy;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::Rules;
+use crate::stored::SORT_BY;
 
 /// The change that applies `wanted`, unless it is what the connector applied last.
 pub(crate) fn change(
@@ -21,7 +22,7 @@ pub(crate) fn change(
     }
     let next_id =
         table.sort_orders.iter().map(|order| order.order_id + 1).max().unwrap_or(0).max(1);
-    let bind = |by: &SortBy| by.bind(next_id, &table.schema, |name| table.column_id(name, rules));
+    let bind = |by: &SortBy| by.bind(next_id, &table.schema, |name| rules.column_id(table, name));
     let sort_order =
         bind(wanted).map_err(|why| Error::fatal(format!("sort-by cannot be applied: {why}")))?;
     let current = &table.sort_order;

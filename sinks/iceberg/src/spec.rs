@@ -5,10 +5,11 @@ use frazil_iceberg_table::data::check_partitioning;
 use iceberg::spec::{FormatVersion, PartitionField, Transform, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
 
-use crate::applied::{self, PARTITION_BY};
+use crate::applied;
 use crate::config::{PartitionBy, field_name};
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::Rules;
+use crate::stored::PARTITION_BY;
 
 /// A partition field's source column and transform.
 type Term = (i32, Transform);
@@ -53,7 +54,7 @@ fn is_same_set(these: &[Term], those: &[Term]) -> bool {
 }
 
 fn terms(table: &Outline, by: &PartitionBy, rules: Rules) -> Result<Vec<Term>, String> {
-    by.0.iter().map(|(name, transform)| Ok((table.column_id(name, rules)?, *transform))).collect()
+    by.0.iter().map(|(name, transform)| Ok((rules.column_id(table, name)?, *transform))).collect()
 }
 
 fn spec_change(table: &Outline, wanted: &[Term]) -> Result<Change, String> {

@@ -18,7 +18,8 @@ use crate::commit::Notes;
 use crate::config::TableConfig;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
-use crate::upsert::{KAFKA_KEY, TableKey, graves, kafka_key_property};
+use crate::stored::KAFKA_KEY;
+use crate::upsert::{TableKey, graves, kafka_key_property};
 use crate::{Shared, audit, definition, processing, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
@@ -271,7 +272,7 @@ impl Target {
     pub(crate) async fn adopt_kafka_key(&self, names: Vec<String>) -> Result<()> {
         let _turn = self.changing.lock().await;
         let outline = Outline::of(&self.load_existing().await?.metadata);
-        let has_columns = names.iter().all(|name| outline.column_id(name, self.rules).is_ok());
+        let has_columns = names.iter().all(|name| self.rules.column_id(&outline, name).is_ok());
         if has_columns
             && self.key()?.is_none()
             && !self.apply(self.key_change(&outline, names)?).await?

@@ -12,6 +12,8 @@ use frazil_iceberg_table::{Stamp, Table};
 use iceberg::spec::{MAIN_BRANCH, Operation, SnapshotRef, Summary};
 use serde::{Deserialize, Serialize};
 
+use crate::stored::parse_versioned;
+
 /// With the connector's name, this is the summary key.
 pub(crate) const OFFSETS: &str = "frazil.offsets.";
 const VERSION: u32 = 1;
@@ -233,7 +235,7 @@ impl Checkpoint {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        crate::ledger::parse_versioned(text, VERSION).map_err(|e| e.context("its stored offsets"))
+        parse_versioned(text, VERSION).map_err(|e| e.context("its stored offsets"))
     }
 
     pub(crate) fn next(&self, partition: &Partition) -> Option<i64> {

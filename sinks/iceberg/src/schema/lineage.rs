@@ -10,11 +10,9 @@ use frazil_api::{Result, metadata};
 use iceberg::spec::{MappedField, NameMapping, NestedFieldRef, Type};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::parse_versioned;
 use crate::outline::Outline;
+use crate::stored::{NAME_MAPPING, WRITER_PREFIX, parse_versioned};
 
-pub(crate) const WRITER_PREFIX: &str = "frazil.writer.";
-pub(crate) const NAME_MAPPING: &str = "schema.name-mapping.default";
 /// The id that stands for the parent of top-level columns.
 pub(super) const ROOT: i32 = 0;
 

@@ -32,10 +32,10 @@ use iceberg::spec::{FormatVersion, NestedFieldRef, Schema};
 
 pub(crate) use self::convert::{conversion, raw};
 pub(crate) use self::evolve::{Fit, fit, fit_as_it_is, initial};
-pub(crate) use self::lineage::{NAME_MAPPING, WRITER_PREFIX};
 use self::names::aliases;
 pub(crate) use self::project::{Misfits, Projection};
 pub(crate) use self::types::{is_union, is_uuid, struct_members};
+use crate::outline::Outline;
 
 /// The operator's choices about how fields become columns.
 #[derive(Clone, Copy, Default)]
@@ -62,6 +62,13 @@ impl Rules {
                 schema.as_struct().fields().iter().map(|f| f.name.as_str()).collect();
             format!("there is no column {name}; the columns are {}", known.join(", "))
         })
+    }
+
+    /// The id of that column in a table. One that has been renamed still goes by its former name.
+    pub(crate) fn column_id(self, table: &Outline, name: &str) -> Result<i32, String> {
+        let former = table.schemas.iter().rev().filter_map(|old| self.column(old, name).ok());
+        let mut former = former.filter(|column| table.schema.field_by_id(column.id).is_some());
+        Ok(self.column(&table.schema, name).or_else(|why| former.next().ok_or(why))?.id)
     }
 
     /// The field at a dotted path, and its values, which are null wherever a record around them is.

@@ -10,7 +10,7 @@ use frazil_iceberg_table::upkeep::Retention;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::OFFSETS;
-use crate::ledger::parse_versioned;
+use crate::stored::parse_versioned;
 use crate::target::Target;
 
 /// With the connector's name, this is the table property.

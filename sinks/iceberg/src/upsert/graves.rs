@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::View;
 use crate::checkpoint::property_key;
 use crate::commit::Notes;
-use crate::ledger::parse_versioned;
+use crate::stored::parse_versioned;
 
 pub(crate) const KEY: &str = "frazil.deleted-keys";
 pub(crate) const ENDING: &str = ".deleted-keys";

@@ -12,13 +12,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::TableConfig;
-use crate::ledger::parse_versioned;
 use crate::outline::Outline;
 use crate::schema::{Rules, conversion, is_union};
+use crate::stored::{KAFKA_KEY, parse_versioned};
 
-/// As a table property, it says that the key is the Kafka key. On a batch's schema, it offers that
-/// key to a table that has none, as names separated by commas.
-pub(crate) const KAFKA_KEY: &str = "frazil.kafka-key";
 const VERSION: u32 = 1;
 /// The column of a Kafka key that is a bare value.
 const BARE_KEY: &str = "_key";
@@ -70,7 +67,7 @@ impl TableKey {
         let kafka_key = kafka_key.map(|text| parse_versioned::<Stored>(text, VERSION)).transpose();
         let kafka_key = kafka_key.map_err(|error| format!("{KAFKA_KEY}: {error}"))?;
         let names = kafka_key.as_ref().map_or(&config.id_columns, |stored| &stored.columns);
-        let named = names.iter().map(|name| table.column_id(name, rules));
+        let named = names.iter().map(|name| rules.column_id(table, name));
         let mut ids: Vec<i32> =
             named.collect::<Result<_, _>>().map_err(|why| format!("id-columns: {why}"))?;
         if ids.is_empty() {
@@ -81,7 +78,7 @@ impl TableKey {
         let columns = ids.into_iter().map(|id| Column::of(table, id, "key", is_exact));
         let columns: Vec<Column> = columns.collect::<Result<_, _>>()?;
         let version =
-            keyed.version_column.iter().find_map(|name| table.column_id(name, rules).ok());
+            keyed.version_column.iter().find_map(|name| rules.column_id(table, name).ok());
         let version = version.map(|id| Column::of(table, id, "version", is_ordinal)).transpose()?;
         let identity = columns.iter().map(Column::signature).collect::<Vec<_>>().join(",");
         let (table, is_kafka_key) = (table.uuid, kafka_key.is_some());

@@ -29,7 +29,7 @@ use frazil_iceberg_table::{Draft, Inventory, Table, blocking};
 
 pub(crate) use self::change::{Change, Changes, Kind, NO_VERSION, Place, version_at};
 use self::index::{Index, Update};
-pub(crate) use self::key::{KAFKA_KEY, KafkaKey, TableKey, is_ordinal, kafka_key_property};
+pub(crate) use self::key::{KafkaKey, TableKey, is_ordinal, kafka_key_property};
 pub(crate) use self::placeholder::Gaps;
 pub(crate) use self::recent::Recent;
 use self::resolve::Resolution;

@@ -14,7 +14,7 @@ use super::clock::KAFKA_TIMESTAMP;
 use super::debezium::{Phase, SOURCE_TIME};
 use super::times::EventTimes;
 use super::transit::Transit;
-use crate::ledger::parse_versioned;
+use crate::stored::parse_versioned;
 
 const VERSION: u32 = 1;
 

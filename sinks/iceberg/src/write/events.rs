@@ -9,8 +9,9 @@ use frazil_api::{Batch, Error, Result};
 
 use crate::config::{Input, Keyed};
 use crate::schema::Rules;
+use crate::stored::KAFKA_KEY;
 use crate::target::Target;
-use crate::upsert::{KAFKA_KEY, KafkaKey};
+use crate::upsert::KafkaKey;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Op {
