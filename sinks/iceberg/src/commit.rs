@@ -11,11 +11,12 @@ use iceberg::TableIdent;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::checkpoint::{Checkpoint, Place, property_key};
+use crate::checkpoint::{Checkpoint, Place};
+use crate::notes::Notes;
 use crate::processing::{self, Evidence};
+use crate::retention::Terms;
 use crate::schema::missed_column;
 use crate::target::{MAX_ATTEMPTS, Target};
-use crate::upkeep::Terms;
 
 /// What a session holds: all that it may commit for.
 #[derive(Default)]
@@ -67,25 +68,6 @@ impl Hold {
                 "another worker or a rollback moved its offset for {partition}"
             ))),
         }
-    }
-}
-
-/// What a snapshot stores beside its files.
-#[derive(Clone, Default)]
-pub(crate) struct Notes {
-    pub checkpoint: Option<Checkpoint>,
-    /// By name, the checkpoints of connectors that it takes over from.
-    pub of_others: Vec<(String, Checkpoint)>,
-    pub summary: HashMap<String, String>,
-    pub properties: HashMap<String, String>,
-}
-
-impl Notes {
-    /// Stores a value in the summary, which follows a rollback, and in a property, which outlives
-    /// the snapshot.
-    pub(crate) fn set(&mut self, key: &str, branch: &str, value: String) {
-        self.properties.insert(property_key(key, branch), value.clone());
-        self.summary.insert(key.to_owned(), value);
     }
 }
 

@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::checkpoint::Checkpoint;
-use crate::commit::{Author, Hold, Notes, land, land_empty};
+use crate::commit::{Author, Hold, land, land_empty};
 use crate::config::Routing;
+use crate::notes::Notes;
 use crate::offsets::takeover;
 use crate::processing::{self, Evidence};
 use crate::target::Target;
+use crate::traffic::Traffic;
 use crate::upsert::{Changes, Gaps, Recent, Upserts};
-use crate::write::Traffic;
 use crate::{admission, repartition};
 
 /// How long one table that cannot be made ready for rows may hold up the others.

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::checkpoint::Place;
-use crate::commit::Notes;
 use crate::config::TableConfig;
+use crate::notes::Notes;
 use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
 use crate::stored::KAFKA_KEY;

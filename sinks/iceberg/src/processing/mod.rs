@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 
 pub(crate) use self::state::Branch;
 use crate::Shared;
-use crate::commit::Notes;
 use crate::config::TableConfig;
+use crate::notes::Notes;
 use crate::target::Target;
 use crate::watermark::Watermark;
 

@@ -10,8 +10,8 @@ use frazil_iceberg_table::data::WrittenFile;
 
 use super::Report;
 use crate::Shared;
+use crate::time::parse_time;
 use crate::upkeep::Run;
-use crate::watermark::parse_time;
 
 /// What this worker has done to a table, and the size that the table last had.
 #[derive(Clone, Default)]

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::Utc;
 use frazil_api::{Error, Outlook, Processors, Result};
 use frazil_iceberg_table::data::{BufferCounts, WrittenFile};
 use frazil_iceberg_table::upkeep::Health;
@@ -22,6 +22,7 @@ pub(crate) use self::metrics::metrics;
 use crate::checkpoint::{Marks, Place};
 use crate::config::TableConfig;
 use crate::processing::Branch;
+use crate::time::time_text;
 use crate::upkeep::Run;
 use crate::{Shared, side_by_side};
 
@@ -203,9 +204,7 @@ impl Reports {
             let count = |key| summary.get(key).and_then(|count| count.parse().ok()).unwrap_or(0);
             LastCommit {
                 snapshot_id: snapshot.snapshot_id(),
-                time: text(
-                    DateTime::from_timestamp_millis(snapshot.timestamp_ms()).unwrap_or_default(),
-                ),
+                time: time_text(snapshot.timestamp_ms()),
                 records: count("added-records"),
                 files: count("added-data-files"),
                 duration_ms: None,
@@ -256,7 +255,8 @@ impl Reports {
     }
 
     pub(crate) fn note_error(&self, config: &TableConfig, error: &Error) {
-        let error = LastError { message: error.to_string(), time: text(Utc::now()) };
+        let time = time_text(Utc::now().timestamp_millis());
+        let error = LastError { message: error.to_string(), time };
         self.update(config, |report| report.last_error = Some(error));
     }
 
@@ -338,8 +338,4 @@ impl Reports {
 
 fn key(config: &TableConfig) -> (String, String) {
     (config.name.to_string(), config.branch.clone())
-}
-
-pub(crate) fn text(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

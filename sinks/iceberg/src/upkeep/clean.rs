@@ -9,9 +9,9 @@ use frazil_iceberg_table::upkeep::{self, Expiry};
 use frazil_iceberg_table::{self as table, Table, blocking};
 use iceberg::spec::FormatVersion;
 
-use super::Terms;
 use super::run::{MAX_LISTED, Orphans, Runner};
 use crate::commit::back_off;
+use crate::retention::Terms;
 use crate::target::MAX_ATTEMPTS;
 use crate::upsert::graves;
 

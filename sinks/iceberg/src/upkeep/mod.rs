@@ -5,7 +5,6 @@ mod merge;
 mod pace;
 mod rewrite;
 mod run;
-mod terms;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
@@ -21,7 +20,6 @@ use uuid::Uuid;
 
 pub(crate) use self::run::Run;
 use self::run::{Occasion, run};
-pub(crate) use self::terms::Terms;
 use crate::definition::CREATED_BY;
 use crate::ledger::Ledger;
 use crate::tables::Tables;

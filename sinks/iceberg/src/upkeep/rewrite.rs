@@ -10,7 +10,8 @@ use frazil_iceberg_table::upkeep::{self, Compacted, Replaced};
 use frazil_iceberg_table::{Draft, Revision, Table, blocking};
 
 use crate::checkpoint::property_key;
-use crate::commit::{Author, Notes, land};
+use crate::commit::{Author, land};
+use crate::notes::Notes;
 use crate::target::Target;
 
 /// Puts compacted files in the place of their inputs, and removes delete files that reach nothing.

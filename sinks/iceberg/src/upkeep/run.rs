@@ -8,8 +8,8 @@ use frazil_api::Result;
 use serde::Serialize;
 
 use super::pace::Pace;
-use crate::report;
 use crate::target::Target;
+use crate::time::time_text;
 
 /// The most commits of each task in a scheduled run, so that other tables get their turn, and in
 /// one on request.
@@ -58,7 +58,7 @@ pub(crate) struct Orphans {
 impl Run {
     fn new(target: &Target) -> Self {
         let (name, branch) = (target.config.name.to_string(), target.config.branch.clone());
-        Self { name, branch, time: report::text(Utc::now()), ..Self::default() }
+        Self { name, branch, time: time_text(Utc::now().timestamp_millis()), ..Self::default() }
     }
 
     pub(super) fn skipped(target: &Target, why: &'static str) -> Self {

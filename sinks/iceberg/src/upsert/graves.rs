@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::checkpoint::property_key;
-use crate::commit::Notes;
+use crate::notes::Notes;
 use crate::stored::parse_versioned;
 
 pub(crate) const KEY: &str = "frazil.deleted-keys";

@@ -34,8 +34,9 @@ pub(crate) use self::placeholder::Gaps;
 pub(crate) use self::recent::Recent;
 use self::resolve::Resolution;
 use crate::Shared;
-use crate::commit::{Notes, check_columns};
+use crate::commit::check_columns;
 use crate::config::{Keyed, TableConfig};
+use crate::notes::Notes;
 use crate::report::ChangeCounts;
 use crate::target::Target;
 

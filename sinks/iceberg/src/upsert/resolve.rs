@@ -11,7 +11,7 @@ use super::fill::{self, Patch};
 use super::graves::Graves;
 use super::index::{Entry, Index, Update};
 use super::{Change, Changes, Kind, NO_VERSION, Place, View};
-use crate::commit::Notes;
+use crate::notes::Notes;
 use crate::report::ChangeCounts;
 
 /// Dead rows are sorted into their files' sets this many at a time.

@@ -1,4 +1,4 @@
-//! Event times, in milliseconds since 1970: reading them from rows, rounding them, and their text.
+//! Event times, in milliseconds since 1970: reading them from rows, and rounding them.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
@@ -7,15 +7,13 @@ use arrow_array::types::{
 };
 use arrow_array::{ArrayRef, Int64Array};
 use arrow_schema::{DataType, TimeUnit};
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, SecondsFormat};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 use frazil_api::{Grain, Rows};
 
 /// No Avro field can have this name.
 pub(crate) const KAFKA_TIMESTAMP: &str = "kafka-timestamp";
 pub(super) const HOUR_MS: i64 = 3600 * 1000;
 const DAY_MS: i64 = 24 * HOUR_MS;
-/// The start of the year 2. Earlier times are taken for it, so that each has a text.
-const EARLIEST_MS: i64 = -62_104_060_800_000;
 
 /// Each row's time in a field. All are null if the rows have no such field with times.
 pub(super) fn event_times(rows: &Rows<'_>, field: &str) -> Int64Array {
@@ -63,11 +61,6 @@ fn in_ms(values: &ArrayRef, name: &str) -> Option<Int64Array> {
     })
 }
 
-#[inline]
-pub(super) fn printable(time: i64) -> i64 {
-    time.max(EARLIEST_MS)
-}
-
 /// The start of the partition that a time is in.
 pub(super) fn floor(time: i64, grain: Grain) -> i64 {
     let date = DateTime::from_timestamp_millis(time).unwrap_or_default().date_naive();
@@ -78,13 +71,4 @@ pub(super) fn floor(time: i64, grain: Grain) -> i64 {
         _ => return time - time.rem_euclid(HOUR_MS),
     };
     first.unwrap_or(date).and_time(NaiveTime::MIN).and_utc().timestamp_millis()
-}
-
-pub(super) fn time_text(time: i64) -> String {
-    let time = DateTime::from_timestamp_millis(printable(time)).unwrap_or_default();
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
-}
-
-pub(crate) fn parse_time(text: &str) -> Option<i64> {
-    DateTime::parse_from_rfc3339(text).ok().map(|time| time.timestamp_millis())
 }

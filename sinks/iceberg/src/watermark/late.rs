@@ -9,7 +9,8 @@ use frazil_api::Grain;
 use serde::{Deserialize, Serialize};
 
 use super::Sighting;
-use super::clock::{HOUR_MS, floor, time_text};
+use super::clock::{HOUR_MS, floor};
+use crate::time::time_text;
 
 const MAX_KEPT: usize = 4096;
 const MAX_PARTITIONS: usize = 20;

@@ -31,12 +31,12 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 pub(crate) use self::clock::KAFKA_TIMESTAMP;
-pub(crate) use self::clock::parse_time;
-use self::clock::{floor, time_text};
+use self::clock::floor;
 use self::frontiers::{Frontiers, Silences};
 use self::times::EventTimes;
 use self::transit::Transit;
 use self::verdict::Verdict;
+use crate::time::{parse_time, time_text};
 
 const WATERMARK: &str = "frazil.watermark";
 const FINALIZED_THROUGH: &str = "frazil.finalized-through";

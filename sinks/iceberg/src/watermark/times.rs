@@ -12,10 +12,11 @@ use datasketches::tdigest::TDigestMut;
 use frazil_api::{Accumulator, Grain, Partition, Rows};
 use serde_json::json;
 
-use super::clock::{KAFKA_TIMESTAMP, event_times, printable, time_text};
+use super::clock::{KAFKA_TIMESTAMP, event_times};
 use super::debezium::{Events, Phase, SOURCE_TIME};
 use super::late::{self, Stragglers};
 use super::{Known, Policy, Sighting};
+use crate::time::{printable, time_text};
 
 /// The size of a digest in memory. The stored one is cut down to fit.
 const DIGEST_K: u16 = 100;

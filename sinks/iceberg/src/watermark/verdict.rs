@@ -7,8 +7,8 @@ use frazil_api::{Commit, Outlook, Partition};
 use serde::{Serialize, Serializer};
 
 use super::Options;
-use super::clock::time_text;
 use super::frontiers::{Frontier, Frontiers};
+use crate::time::time_text;
 
 #[derive(Clone, Default)]
 pub(super) struct Verdict {

@@ -1,6 +1,5 @@
 //! Which writer gets each row: the distribution modes.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,23 +9,14 @@ use frazil_api::{Distribution, Error, Exchange, Parcel, Result};
 use frazil_iceberg_table::data::{PartitionKeys, values};
 
 use super::files::Files;
-use super::sketch::{Ranges, Sampler, Sketch};
 use super::{FastMap, Lane, LaneKey};
 use crate::report;
+use crate::traffic::{Ranges, Sampler};
 
 /// Under `auto`, a task writes a partition itself once it sees this many bytes of it in a round,
 /// which make a decent file, or so many a second that one writer could not keep up with all tasks.
 const FORWARD_BYTES: usize = 64 << 20;
 const FORWARD_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
-
-/// What all writers have seen of one table.
-#[derive(Default)]
-pub(crate) struct Traffic {
-    /// By the signature of their keys.
-    sketches: HashMap<String, Sketch>,
-    /// For this round's partitions under `auto`, whether any task has forwarded them.
-    choices: HashMap<Box<[u8]>, bool>,
-}
 
 pub(super) struct Spreader {
     pub exchange: Exchange,

@@ -3,8 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::FastMap;
-
 /// The rounds with rows that the ranges are drawn from.
 const ROUNDS: usize = 3;
 /// One task keeps from half this many to this many keys of a round.
@@ -15,7 +13,7 @@ const MAX_KEY_BYTES: usize = 128;
 const HOT_ONE_IN: usize = 4;
 
 /// The hash of a row's partition, and its sort key.
-pub(super) type Keyed<'a> = (u64, &'a [u8]);
+pub(crate) type Keyed<'a> = (u64, &'a [u8]);
 
 struct Sample {
     partition: u64,
@@ -26,7 +24,7 @@ struct Sample {
 
 /// Keeps rows at random gaps, which double whenever it is full.
 #[derive(Default)]
-pub(super) struct Sampler {
+pub(crate) struct Sampler {
     kept: Vec<(u64, Box<[u8]>)>,
     doublings: u32,
     /// The rows to pass before the next is kept.
@@ -34,7 +32,7 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn add(&mut self, rows: &[Keyed<'_>]) {
+    pub(crate) fn add(&mut self, rows: &[Keyed<'_>]) {
         while let Some(&(partition, key)) = rows.get(self.skip) {
             self.kept.push((partition, key[..key.len().min(MAX_KEY_BYTES)].into()));
             if self.kept.len() >= MAX_SAMPLES {
@@ -53,7 +51,7 @@ impl Sampler {
 }
 
 #[derive(Default)]
-pub(super) struct Sketch {
+pub(crate) struct Sketch {
     earlier: VecDeque<Vec<Sample>>,
     latest: Vec<Sample>,
     round: u64,
@@ -62,16 +60,16 @@ pub(super) struct Sketch {
 }
 
 impl Sketch {
-    pub(super) fn add(&mut self, sampler: Sampler) {
+    pub(crate) fn add(&mut self, sampler: Sampler) {
         self.latest.extend(sampler.into_samples());
     }
 
-    pub(super) fn is_recent(&self, round: u64) -> bool {
+    pub(crate) fn is_recent(&self, round: u64) -> bool {
         self.round + ROUNDS as u64 >= round
     }
 
     /// The ranges of a round. With no earlier one to go by, the first rows must do.
-    pub(super) fn ranges(
+    pub(crate) fn ranges(
         &mut self,
         round: u64,
         writers: usize,
@@ -96,8 +94,8 @@ impl Sketch {
 /// The first key of each range but the first, or none to keep a partition whole.
 type Boundaries = Option<Vec<Box<[u8]>>>;
 
-pub(super) struct Ranges {
-    sampled: FastMap<u64, Boundaries>,
+pub(crate) struct Ranges {
+    sampled: HashMap<u64, Boundaries, foldhash::fast::RandomState>,
     /// For new partitions, which are taken to be like those that had most of the rows.
     others: Boundaries,
 }
@@ -117,7 +115,7 @@ impl Ranges {
     }
 
     /// A number for the row's writer, to be taken modulo the number of writers.
-    pub(super) fn place(&self, partition: u64, key: &[u8]) -> u64 {
+    pub(crate) fn place(&self, partition: u64, key: &[u8]) -> u64 {
         let boundaries = self.sampled.get(&partition).unwrap_or(&self.others).as_deref();
         let range = boundaries.unwrap_or_default().partition_point(|first| **first <= *key);
         // Partitions start at different writers, so that those left whole are spread.

@@ -51,7 +51,7 @@ impl Terms {
     }
 
     /// The longest of each, among ours and those of the other connectors that have written the table.
-    pub(super) fn longest(target: &Target, table: &Table) -> Result<Self> {
+    pub(crate) fn longest(target: &Target, table: &Table) -> Result<Self> {
         let (own, mut terms) =
             (target.shared.context.connector(), Self::own(target).or_defaults(table));
         for name in table.metadata.properties().keys().filter_map(|key| key.strip_prefix(OFFSETS)) {
@@ -77,11 +77,11 @@ impl Terms {
         Self { snapshot_max_age_ms: max_age_ms, snapshot_min_keep: min_keep, ..self }
     }
 
-    pub(super) fn of_snapshots(self) -> Retention {
+    pub(crate) fn of_snapshots(self) -> Retention {
         Retention { max_age_ms: self.snapshot_max_age_ms, min_keep: self.snapshot_min_keep }
     }
 
-    pub(super) fn of_deleted_keys(self) -> Option<Duration> {
+    pub(crate) fn of_deleted_keys(self) -> Option<Duration> {
         self.deleted_key_retention_ms.map(Duration::from_millis)
     }
 }
