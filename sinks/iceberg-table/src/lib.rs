@@ -23,8 +23,7 @@ pub use catalog::{Catalog, NewTable, catalog};
 pub use data::buffer::fuzzing::spill_run;
 pub use draft::{Draft, Stamp};
 pub use frazil_storage::{
-    Charger, Error, ErrorKind, Listed, Misconfigured, Properties, Result, Storage, Surroundings,
-    blocking,
+    Error, ErrorKind, Misconfigured, Properties, Result, Storage, Surroundings, blocking,
 };
 pub use inventory::{Inventory, LiveFile, Role, Scan};
 pub use revision::Revision;

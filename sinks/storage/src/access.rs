@@ -1,15 +1,14 @@
-//! How object stores are reached: what a connector's tables share, and what a catalog grants each.
+//! How object stores are reached: what a connector's tables share.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use frazil_net::{Tls, http};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -23,8 +22,6 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// A small upload counts as this much, which bounds the requests under way.
 const LEAST_UPLOAD_BYTES: usize = 256 << 10;
 const MAX_STORES: usize = 64;
-/// The least time between two renewals of one table's credentials.
-const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// A folder for scratch files, with a cap on their size.
 pub trait Disk: Send + Sync {
@@ -39,7 +36,7 @@ pub trait Disk: Send + Sync {
 }
 
 /// Counts so many bytes for as long as its result is kept.
-pub type Charger = Arc<dyn Fn(usize) -> Box<dyn Send + Sync> + Send + Sync>;
+type Charger = Arc<dyn Fn(usize) -> Box<dyn Send + Sync> + Send + Sync>;
 /// An upload's place among the bytes under way.
 pub(crate) struct Room {
     _place: OwnedSemaphorePermit,
@@ -168,91 +165,5 @@ impl Site {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         futures::executor::block_on(self.spawn(work))
-    }
-}
-
-/// What a REST catalog says about a table's storage.
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Vended {
-    config: Option<Properties>,
-    storage_credentials: Option<Vec<Credentials>>,
-}
-
-#[derive(Clone, Deserialize)]
-struct Credentials {
-    prefix: String,
-    config: Properties,
-}
-
-pub(crate) type Ask = Box<dyn Fn() -> BoxFuture<'static, Result<Vended>> + Send + Sync>;
-
-/// One table's storage properties from its catalog, kept current.
-pub struct Grant {
-    /// The catalog's defaults and overrides for all tables.
-    general: [Properties; 2],
-    /// With when they came, by the two clocks.
-    latest: Mutex<(Vended, Instant, i64)>,
-    ask: Ask,
-    last_asked: tokio::sync::Mutex<Option<Instant>>,
-}
-
-impl Grant {
-    pub fn new(general: [Properties; 2], ask: Ask) -> Self {
-        let latest = Mutex::new((Vended::default(), Instant::now(), 0));
-        Self { general, latest, ask, last_asked: None.into() }
-    }
-
-    pub fn update(&self, vended: Vended) {
-        *self.latest.lock() = (vended, Instant::now(), chrono::Utc::now().timestamp_millis());
-    }
-
-    /// Asks the catalog again, unless it has answered since then. Returns whether it has by now.
-    pub(crate) async fn renew(&self, then: Instant) -> bool {
-        let (mut last_asked, is_newer) =
-            (self.last_asked.lock().await, || self.latest.lock().1 > then);
-        if !is_newer() && last_asked.is_none_or(|at| at.elapsed() >= RENEWAL_PAUSE) {
-            match (self.ask)().await {
-                Ok(vended) => self.update(vended),
-                Err(error) => tracing::warn!("cannot renew the storage credentials: {error}"),
-            }
-            *last_asked = Some(Instant::now());
-        }
-        is_newer()
-    }
-
-    /// The properties for a location. Credentials are renewed after four fifths of their life.
-    pub(crate) async fn properties(&self, own: &Properties, location: &str) -> Properties {
-        let (now, now_ms, since_ms) =
-            (Instant::now(), chrono::Utc::now().timestamp_millis(), self.latest.lock().2);
-        let properties = self.merged(own, location);
-        let ends = properties.0.iter().filter(|(name, _)| name.contains("token-expires-at"));
-        let end_ms = ends.filter_map(|(_, value)| value.parse::<i64>().ok()).min();
-        let is_due = end_ms
-            .is_some_and(|end_ms| now_ms - since_ms >= end_ms.saturating_sub(since_ms) / 5 * 4);
-        if is_due && self.renew(now).await { self.merged(own, location) } else { properties }
-    }
-
-    fn merged(&self, own: &Properties, location: &str) -> Properties {
-        let (Vended { config, storage_credentials }, ..) = &*self.latest.lock();
-        // A prefix may spell the scheme otherwise, or be nothing but a scheme.
-        let (plain, all) = (
-            |text: &str| text.replacen("s3a:", "s3:", 1).replacen("s3n:", "s3:", 1),
-            storage_credentials.iter().flatten(),
-        );
-        let fitting = all.filter(|found| {
-            plain(location).starts_with(&plain(found.prefix.trim_end_matches('/')))
-        });
-        let closest = fitting.max_by_key(|found| found.prefix.len()).map(|found| &found.config);
-        let mut merged = Properties::default();
-        for layer in
-            [&self.general[0], own, &self.general[1]].into_iter().chain(config).chain(closest)
-        {
-            if layer.get("s3.access-key-id").is_some() {
-                merged.0.retain(|name, _| !name.starts_with("s3.session-token"));
-            }
-            merged.0.extend(layer.0.clone());
-        }
-        merged
     }
 }

@@ -1,10 +1,11 @@
 //! The files of sinks. Each is written once, under a new name, and a location's scheme tells
 //! whether it is [`local`] or in an object store. Stores are set up with Iceberg's properties.
 //!
-//! This crate knows nothing of tables, of Kafka or of the plugin host.
+//! This crate knows nothing of Kafka, of the plugin host or of a table's metadata.
 
 mod access;
 mod error;
+mod grant;
 mod handles;
 mod local;
 mod properties;
@@ -21,8 +22,9 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use self::access::Site;
-pub use self::access::{Charger, Disk, Grant, Surroundings, Vended};
+pub use self::access::{Disk, Surroundings};
 pub use self::error::{Error, ErrorKind, Result, blocking};
+pub use self::grant::{Grant, ServerConfig, Vended};
 pub use self::handles::{NewFile, Readable, Receipt};
 use self::local::LocalFile;
 pub use self::properties::{Checked, Misconfigured, Properties};

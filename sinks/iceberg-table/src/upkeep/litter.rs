@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, UNIX_EPOCH};
 
+use frazil_storage::Listed;
+
 use super::reach::{self, Candidates, name};
 use crate::table::mark;
-use crate::{Catalog, Error, Inventory, Listed, Result, Table, blocking};
+use crate::{Catalog, Error, Inventory, Result, Table, blocking};
 
 /// The most that one search holds at a time, and about the most orphans that it gives.
 const MAX_CANDIDATES: usize = 200_000;

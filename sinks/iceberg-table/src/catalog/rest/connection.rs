@@ -5,12 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use frazil_net::{Tls, http, root_cause};
+use frazil_storage::{Checked, ServerConfig};
 use iceberg::NamespaceIdent;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode, Url};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -18,7 +18,6 @@ use tokio::time::Instant;
 
 use super::auth::Auth;
 use crate::{Error, Misconfigured, Properties, Result};
-use frazil_storage::Checked;
 
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 /// Iceberg's own status for a token that has expired.
@@ -31,8 +30,9 @@ pub(super) struct Connection {
     uri: Url,
     own: Properties,
     headers: Mutex<HeaderMap>,
-    /// For connecting, and for a whole request.
-    time_outs: [Duration; 2],
+    connect_timeout: Duration,
+    /// For a whole request.
+    timeout: Duration,
     tls: Tls,
     auth: Auth,
     endpoint: OnceCell<Endpoint>,
@@ -46,15 +46,7 @@ struct Endpoint {
     /// The URL up to and including the prefix.
     base: Url,
     namespace_separator: String,
-    properties: [Properties; 2],
-}
-
-#[derive(Deserialize)]
-struct ServerConfig {
-    #[serde(default)]
-    defaults: Properties,
-    #[serde(default)]
-    overrides: Properties,
+    config: ServerConfig,
 }
 
 pub(super) struct Reply {
@@ -90,10 +82,8 @@ impl Connection {
         }
         Ok(Self {
             auth: Auth::new(properties, &join(&uri, ["v1", "oauth", "tokens"]), tls)?,
-            time_outs: [
-                properties.time_out("rest.client.connection-timeout-ms", 5_000)?,
-                properties.time_out("rest.client.socket-timeout-ms", 30_000)?,
-            ],
+            connect_timeout: properties.time_out("rest.client.connection-timeout-ms", 5_000)?,
+            timeout: properties.time_out("rest.client.socket-timeout-ms", 30_000)?,
             own: properties.clone(),
             tls: tls.clone(),
             endpoint: OnceCell::new(),
@@ -103,9 +93,8 @@ impl Connection {
         })
     }
 
-    /// The server's defaults and overrides.
-    pub(super) async fn properties(&self) -> Result<&[Properties; 2]> {
-        Ok(&self.endpoint().await?.properties)
+    pub(super) async fn server_config(&self) -> Result<&ServerConfig> {
+        Ok(&self.endpoint().await?.config)
     }
 
     /// Asks the route of all namespaces, or one below a namespace. A request with a body is a POST.
@@ -136,8 +125,8 @@ impl Connection {
         let client = http::builder(&self.tls, self.uri.scheme() == "http").and_then(|builder| {
             http::build(
                 builder
-                    .connect_timeout(self.time_outs[0])
-                    .timeout(self.time_outs[1])
+                    .connect_timeout(self.connect_timeout)
+                    .timeout(self.timeout)
                     .redirect(Policy::none()),
             )
         });
@@ -160,7 +149,12 @@ impl Connection {
         let separator =
             url::form_urlencoded::parse(setting("namespace-separator").unwrap_or("%1F").as_bytes());
         let namespace_separator = separator.map(|(text, _)| text).collect();
-        Ok(Endpoint { client, base, namespace_separator, properties: [defaults, overrides] })
+        Ok(Endpoint {
+            client,
+            base,
+            namespace_separator,
+            config: ServerConfig { defaults, overrides },
+        })
     }
 
     /// A request whose token is refused has done nothing, so it goes once more with a new one.

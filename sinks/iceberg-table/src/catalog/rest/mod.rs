@@ -57,8 +57,8 @@ impl RestCatalog {
 
     /// The answer to a commit has no credentials.
     async fn table(&self, name: &TableIdent, reply: Reply, has_credentials: bool) -> Result<Table> {
-        let (TableReply { metadata }, general) =
-            (reply.parse()?, self.connection.properties().await?);
+        let TableReply { metadata } = reply.parse()?;
+        let general = self.connection.server_config().await?;
         let new = || {
             let (connection, name) = (self.connection.clone(), name.clone());
             let ask = move || {
