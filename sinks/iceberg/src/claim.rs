@@ -10,7 +10,7 @@ use crate::checkpoint::{Checkpoint, Place};
 use crate::commit::{Hold, land_empty};
 use crate::committer::Committer;
 use crate::config::table_name;
-use crate::known::{load_all, newest_epoch, read_all, targets};
+use crate::known::{load_all, newest_epoch, parse_witness, read_all, targets};
 use crate::ledger::Ledger;
 use crate::offsets::{order, succession, takeover};
 use crate::session::Session;
@@ -52,8 +52,7 @@ pub(crate) async fn claim(shared: &Arc<Shared>, claim: &Claim) -> Result<Session
         let checkpoint = open_dead_letters(&target, &hold).await.map_err(|e| target.blame(e))?;
         dead_letters = Some(Committer::new(target, Some(checkpoint)));
     }
-    let mut witnesses =
-        claim.witnesses.iter().filter_map(|w| table_name(w.split_once('@')?.0).ok());
+    let mut witnesses = claim.witnesses.iter().filter_map(|w| table_name(parse_witness(w)?.0).ok());
     let has_retired = witnesses.any(|name| shared.config.is_retired(&name));
     let tables = Tables::new(shared.clone(), hold, committers, dead_letters);
     Ok(Session::new(tables, ledger, has_retired, claim.surveyor.clone()))

@@ -10,8 +10,7 @@ use super::haul::Part;
 use super::slot::Slots;
 use super::{FastMap, Lane, Piece, spread};
 use crate::committer::Committer;
-use crate::config::table_name;
-use crate::known::witness_of;
+use crate::known::{table_of, witness_of};
 use crate::repartition::DRAIN_FIRST;
 use crate::upsert::Kind;
 
@@ -82,18 +81,11 @@ pub(super) fn keep_own_keys(Part { changes, source, .. }: &mut Part, arrival: &A
 /// config may have changed meanwhile.
 pub(super) fn slot_of(arrival: &Arrival, slots: &mut Slots) -> Result<usize> {
     let Arrival { target, partition, .. } = arrival;
-    let stranded = || {
-        Error::fatal(format!(
+    let table = table_of(&slots.tables.shared.config, target);
+    match table.filter(|table| table.repartition_topic.is_some()) {
+        Some(table) => slots.find(table.name, Some(&table.branch)),
+        None => Err(Error::fatal(format!(
             "{partition} has records for table {target}, which no longer takes them; {DRAIN_FIRST}"
-        ))
-    };
-    let (name, branch) = target.split_once('@').ok_or_else(stranded)?;
-    let (name, config) = (table_name(name).map_err(|_| stranded())?, &slots.tables.shared.config);
-    let (is_open, table) = (config.routing.is_open(), config.options.of(name.clone(), None));
-    let is_listed =
-        config.routing.listed().is_some_and(|all| all.contains(&name)) && table.branch == branch;
-    if table.repartition_topic.is_none() || !(is_open || is_listed) {
-        return Err(stranded());
+        ))),
     }
-    slots.find(name, Some(branch))
 }
