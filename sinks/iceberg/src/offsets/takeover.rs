@@ -219,12 +219,11 @@ impl Takeover<'_> {
             }
         }
         // The tables that prove it come last, so that the proof outlasts a crash.
-        self.tables.sort_by_key(|(target, table)| has_written_since(target, table, group));
-        if !self
+        let (proving, others): (Vec<_>, Vec<_>) = self
             .tables
-            .last()
-            .is_some_and(|(target, table)| has_written_since(target, table, group))
-        {
+            .iter_mut()
+            .partition(|(target, table)| has_written_since(target, table, group));
+        if proving.is_empty() {
             return match furthest
                 .into_iter()
                 .find(|(p, next)| next.is_some_and(|next| next < offsets[p]))
@@ -238,7 +237,7 @@ impl Takeover<'_> {
                 ))),
             };
         }
-        for (target, table) in &mut self.tables {
+        for (target, table) in others.into_iter().chain(proving) {
             let move_up = |table: &Table| {
                 let first =
                     || has_written_since(target, table, group).then(|| Checkpoint::empty(epoch));

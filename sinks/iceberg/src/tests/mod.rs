@@ -2,6 +2,7 @@
 //! from outside.
 
 mod model;
+mod old_sinks;
 mod processors;
 mod protocol;
 mod routes;
