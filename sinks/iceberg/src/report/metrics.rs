@@ -74,8 +74,8 @@ fn of_table(report: &Report) -> impl Iterator<Item = Sample> {
         ("frazil_rows_committed", "Rows in committed data files.", totals.rows),
         ("frazil_files_committed", "Data files committed.", totals.files),
         ("frazil_committed_bytes", "The size of those files.", totals.bytes),
-        ("frazil_spills", "Times that rows were moved to the scratch disk.", buffering.spills),
-        ("frazil_spilled_bytes", "Bytes written to the scratch disk.", buffering.spilled_bytes),
+        ("frazil_spills", "Times that rows were spilled to disk.", buffering.spills),
+        ("frazil_spilled_bytes", "Bytes written to spill files.", buffering.spilled_bytes),
         (
             "frazil_late_records",
             "Rows committed behind the watermark.",
@@ -96,7 +96,6 @@ fn of_table(report: &Report) -> impl Iterator<Item = Sample> {
         ("frazil_table_data_files", "Live data files.", totals.size[0]),
         ("frazil_table_size_bytes", "The size of the live files.", totals.size[1]),
         ("frazil_table_delete_files", "Live delete files.", totals.size[2]),
-        ("frazil_table_snapshots", "Snapshots in the metadata.", Some(totals.snapshots)),
     ];
     let times_ms = [
         (
@@ -124,9 +123,24 @@ fn of_table(report: &Report) -> impl Iterator<Item = Sample> {
     });
     let commit_time = Metric::new("frazil_commit_seconds", Counter, "The time that commits took.")
         .is(totals.commit_time.as_secs_f64());
+    // The report of each branch counts those of the whole table.
+    let snapshots = Metric::new("frazil_table_snapshots", Maximum, "Snapshots in the metadata.")
+        .is(totals.snapshots as f64);
     counters
-        .chain([commit_time])
+        .chain([commit_time, snapshots])
         .chain(sizes)
         .chain(times)
         .map(|sample| sample.of("table", &report.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_snapshots_of_a_table_are_not_added_up_over_its_branches() {
+        let report = Report::default();
+        let sample = of_table(&report).find(|own| own.metric.name == "frazil_table_snapshots");
+        assert_eq!(sample.unwrap().metric.kind, Maximum);
+    }
 }
