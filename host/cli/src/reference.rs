@@ -14,8 +14,8 @@ fn page() -> String {
          <!-- Generated from the definitions. `UPDATE_DOCS=1 cargo test reference` rewrites it. -->\n\n\
          Values are trimmed, and an empty value counts as unset. An unknown key under \
          `iceberg.`, `file.`,\n`repartition.` or `errors.storm.` is an error, and so is another \
-         sink's key for the commit interval.\nThe Apache sink's control-topic, Hadoop and Kafka client keys are accepted and \
-         ignored.\n",
+         sink's key for the commit interval.\nThe Apache sink's control-topic, Hadoop and Kafka \
+         client keys are accepted and ignored.\n",
     );
     flags(&mut page);
     section(&mut page, "Every connector", &[], "", frazil_runtime::KEYS);

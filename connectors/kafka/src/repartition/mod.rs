@@ -22,7 +22,7 @@ use tracing::Instrument;
 pub(crate) use self::origin::Arrivals;
 use crate::bookmarks::{bookmark_list, partition_list, read_bookmarks};
 use crate::client::{self, Observer};
-use crate::config::{KEYS, KafkaConfig, Subscription, is_topic_name};
+use crate::config::{KafkaConfig, Subscription, is_topic_name};
 use crate::member::Member;
 use crate::provision::{self, Admin, Blueprint, MAX_MESSAGE_BYTES};
 
@@ -71,7 +71,8 @@ impl Hop {
         let replication = provision::replication(settings, &REPLICATION);
         let (timeout, is_draining) =
             (settings.number(&TIMEOUT, 2000..=900_000), settings.boolean(&REPARTITION_DRAIN));
-        settings.refuse_unknown("repartition.", KEYS)?;
+        let known = [REPARTITION_TOPIC, PARTITIONS, REPLICATION, TIMEOUT, REPARTITION_DRAIN];
+        settings.refuse_unknown("repartition.", &known)?;
         let Some(topic) = topic? else {
             return match is_draining? {
                 true => Err(settings.refuse(REPARTITION_DRAIN.name, "needs repartition.topic")),
