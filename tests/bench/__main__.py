@@ -226,7 +226,7 @@ def parse_options() -> argparse.Namespace:
         type=count,
         const=60,
         metavar="SECONDS",
-        help="measure instead how soon events are visible, at half of the peak load for so long (60)",
+        help="measure instead how soon events are visible, at half the peak load for so long (60)",
     )
     mode.add_argument(
         "--finalization",
