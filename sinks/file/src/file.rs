@@ -66,11 +66,8 @@ impl OpenFile {
             Some(schema) => {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::ZSTD(ZstdLevel::default()));
-                Encoder::Parquet(
-                    ArrowWriter::try_new(file, schema, Some(properties.build()))
-                        .map_err(failed)?
-                        .into(),
-                )
+                let writer = ArrowWriter::try_new(file, schema, Some(properties.build()));
+                Encoder::Parquet(writer.map_err(|error| failed(&location, error))?.into())
             }
         };
         let (staged, created_at) = (Staged { folder, name }, SystemTime::now());
@@ -86,6 +83,7 @@ impl OpenFile {
 
     /// Returns about the size that the file would have if it ended now.
     pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<u64> {
+        let failed = |error| failed(&self.done.location, error);
         match &mut self.encoder {
             Encoder::Parquet(writer) => {
                 writer.write(rows).map_err(failed)?;
@@ -114,7 +112,7 @@ impl OpenFile {
     pub(crate) fn end_row_group(&mut self) -> Result<bool> {
         match &mut self.encoder {
             Encoder::Parquet(writer) if writer.in_progress_rows() > 0 => {
-                writer.flush().map(|()| true).map_err(failed)
+                writer.flush().map(|()| true).map_err(|error| failed(&self.done.location, error))
             }
             _ => Ok(false),
         }
@@ -122,11 +120,15 @@ impl OpenFile {
 
     pub(crate) fn finish(self) -> Result<Finished> {
         let Self { encoder, mut done } = self;
-        let mut file = match encoder {
-            Encoder::Parquet(writer) => writer.into_inner().map_err(failed)?,
-            Encoder::JsonLines(file, _) => *file,
+        let finished = match encoder {
+            Encoder::Parquet(mut writer) => {
+                // Parquet's `into_inner` would make mere text of a failure of the last write.
+                writer.finish().map_err(|error| failed(&done.location, error))?;
+                writer.inner_mut().finish()
+            }
+            Encoder::JsonLines(mut file, _) => file.finish(),
         };
-        (_, done.receipt) = file.finish().map_err(remedy)?;
+        (_, done.receipt) = finished.map_err(remedy)?;
         Ok(done)
     }
 }
@@ -153,11 +155,6 @@ impl Drop for Finished {
     }
 }
 
-fn failed(error: ParquetError) -> Error {
-    match error {
-        ParquetError::External(cause) => {
-            Error::retry(format!("storage cannot write a file: {cause}"))
-        }
-        other => Error::fatal(format!("cannot encode a file: {other}")),
-    }
+fn failed(location: &str, error: ParquetError) -> Error {
+    remedy(frazil_storage::Error::of_parquet(location, error))
 }

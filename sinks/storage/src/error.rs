@@ -1,8 +1,10 @@
 //! Errors, sorted by what is known about a table or a file afterwards.
 
-use std::fmt;
+use std::{fmt, io};
 
-/// The result of an operation on a table.
+use parquet::errors::ParquetError;
+
+/// The result of an operation on a file or a table.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What an [`Error`] means for the caller.
@@ -46,6 +48,21 @@ impl Error {
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::Invalid, message: message.to_string() }
     }
+
+    /// Why a file could not be written: its storage has failed, or its rows cannot be encoded.
+    pub fn of_parquet(location: &str, error: ParquetError) -> Self {
+        let of_storage = match &error {
+            ParquetError::External(cause) => cause.downcast_ref::<io::Error>(),
+            _ => None,
+        };
+        let Some(cause) = of_storage else {
+            return Self::invalid(format!("cannot encode {location}: {error}"));
+        };
+        match cause.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
+            Some(own) => own.clone(),
+            None => Self::unavailable(format!("storage cannot write {location}: {cause}")),
+        }
+    }
 }
 
 impl fmt::Display for Error {
@@ -82,5 +99,21 @@ pub async fn blocking<T: Send + 'static>(
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(cancelled)) => Err(Error::unavailable(cancelled)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failed_write_is_an_outage() {
+        let of = |cause: ParquetError| Error::of_parquet("/a", cause);
+        let of_store = of(io::Error::other(Error::unavailable("no bucket")).into());
+        assert_eq!((of_store.kind, &*of_store.message), (ErrorKind::Unavailable, "no bucket"));
+        let full = io::Error::from(io::ErrorKind::StorageFull);
+        assert_eq!(of(full.into()).kind, ErrorKind::Unavailable);
+        let of_arrow = arrow_schema::ArrowError::DivideByZero;
+        assert_eq!(of(of_arrow.into()).kind, ErrorKind::Invalid);
     }
 }

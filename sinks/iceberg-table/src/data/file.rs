@@ -145,7 +145,7 @@ impl OpenFile {
         let file = layout.storage().create(&location)?;
         let writer =
             ArrowWriter::try_new_with_options(file, layout.arrow_schema().clone(), options)
-                .map_err(|error| failed(&location, error))?;
+                .map_err(|error| Error::of_parquet(&location, error))?;
         let (layout, partition) = (layout.clone(), partition.clone());
         Ok(Self {
             layout,
@@ -164,7 +164,7 @@ impl OpenFile {
             self.tags.extend_from_slice(tags.as_primitive::<UInt32Type>().values());
         }
         self.nans.add(batch.schema_ref().fields(), batch.columns(), None);
-        self.writer.write(&batch).map_err(|error| failed(&self.location, error))?;
+        self.writer.write(&batch).map_err(|error| Error::of_parquet(&self.location, error))?;
         let properties = &self.layout.properties;
         // The size of an open row group is an estimate from above, so only a closed one can
         // tell that the file is full.
@@ -176,7 +176,7 @@ impl OpenFile {
     }
 
     fn end_row_group(&mut self) -> Result<()> {
-        self.writer.flush().map_err(|error| failed(&self.location, error))
+        self.writer.flush().map_err(|error| Error::of_parquet(&self.location, error))
     }
 
     /// Ends the row group, and gives up the file's descriptor until more rows come, if it can.
@@ -202,7 +202,8 @@ impl OpenFile {
 
     pub(super) fn close(mut self) -> Result<WrittenFile> {
         let finished_at = SystemTime::now();
-        let footer = self.writer.finish().map_err(|error| failed(&self.location, error))?;
+        let footer =
+            self.writer.finish().map_err(|error| Error::of_parquet(&self.location, error))?;
         fail_point!("data-file.before-sync", |_| Err(Error::unavailable("storage lost an upload")));
         let (size, receipt) = self.writer.inner_mut().finish()?;
         fail_point!("data-file.after-sync");
@@ -249,16 +250,4 @@ fn annotate_uuids(ty: &TypePtr, schema: &Schema) -> Result<TypePtr, ParquetError
         .with_repetition(info.repetition())
         .with_id(Some(info.id()));
     uuid.build().map(Arc::new)
-}
-
-pub(crate) fn failed(location: &str, error: ParquetError) -> Error {
-    match error {
-        ParquetError::External(cause) if cause.to_string().starts_with("storage cannot") => {
-            Error::unavailable(cause)
-        }
-        ParquetError::External(cause) => {
-            Error::unavailable(format!("storage cannot write {location}: {cause}"))
-        }
-        other => Error::invalid(format!("cannot encode {location}: {other}")),
-    }
 }

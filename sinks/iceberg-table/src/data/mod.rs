@@ -17,7 +17,6 @@ mod writer;
 
 pub use buffer::{BufferCounts, Codec, Disk, Spilling};
 pub use file::WrittenFile;
-pub(crate) use file::failed;
 pub(crate) use layout::arrow_fields;
 pub use layout::{Layout, arrow_type, check_partitioning, safe_name};
 pub use partition::PartitionKeys;

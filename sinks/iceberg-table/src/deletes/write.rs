@@ -16,7 +16,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::Positions;
 use super::vector::Puffin;
-use crate::data::{Layout, arrow_fields, failed};
+use crate::data::{Layout, arrow_fields};
 use crate::{Error, LiveFile, Result, Storage, Table};
 use frazil_storage::Receipt;
 
@@ -118,7 +118,8 @@ fn write_positions(
         .set_column_dictionary_enabled("pos".into(), false)
         .set_column_encoding("pos".into(), Encoding::DELTA_BINARY_PACKED);
     let options = ArrowWriterOptions::new().with_properties(properties.build());
-    let (file, failed) = (layout.storage().create(&location)?, |error| failed(&location, error));
+    let file = layout.storage().create(&location)?;
+    let failed = |error| Error::of_parquet(&location, error);
     let options = options.with_skip_arrow_metadata(true);
     let mut writer =
         ArrowWriter::try_new_with_options(file, schema.clone(), options).map_err(failed)?;
