@@ -1,6 +1,5 @@
 //! Open files of either kind of storage.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::local::LocalFile;
+use crate::opened::Opened;
 use crate::upload::Upload;
 use crate::windows::{Cursor, Windows};
 use crate::{Error, Result};
@@ -87,15 +87,15 @@ impl Receipt {
 /// A file whose parts can be read. That blocks.
 #[derive(Clone)]
 pub enum Readable {
-    Local(Arc<File>),
+    Local(Arc<Opened>),
     Remote(Arc<Windows>),
 }
 
 impl Readable {
-    /// Why the store has failed, if it has. Parquet's errors do not tell that from a damaged file.
+    /// Why its storage has failed, if it has. Parquet's errors do not tell that from a damaged file.
     pub fn outage(&self) -> Option<Error> {
         match self {
-            Self::Local(_) => None,
+            Self::Local(file) => file.outage(),
             Self::Remote(windows) => windows.outage(),
         }
     }
@@ -104,7 +104,7 @@ impl Readable {
 impl Length for Readable {
     fn len(&self) -> u64 {
         match self {
-            Self::Local(file) => file.len(),
+            Self::Local(file) => file.size,
             Self::Remote(windows) => windows.size,
         }
     }
@@ -115,14 +115,14 @@ impl ChunkReader for Readable {
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
         Ok(match self {
-            Self::Local(file) => Box::new(file.get_read(start)?),
+            Self::Local(file) => Box::new(file.read_from(start)?),
             Self::Remote(windows) => Box::new(Cursor { windows: windows.clone(), position: start }),
         })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
         match self {
-            Self::Local(file) => file.get_bytes(start, length),
+            Self::Local(file) => file.read(start, length),
             Self::Remote(windows) => Ok(windows.read(start, length)?.slice(..length)),
         }
     }

@@ -8,6 +8,7 @@ mod error;
 mod grant;
 mod handles;
 mod local;
+mod opened;
 mod properties;
 mod remote;
 mod stores;
@@ -27,6 +28,7 @@ pub use self::error::{Error, ErrorKind, Result, blocking};
 pub use self::grant::{Grant, ServerConfig, Vended};
 pub use self::handles::{NewFile, Readable, Receipt};
 use self::local::LocalFile;
+use self::opened::Opened;
 pub use self::properties::{Checked, Misconfigured, Properties};
 use self::remote::Object;
 pub use self::stores::{Store, aws_credentials, aws_region};
@@ -208,7 +210,7 @@ impl Storage {
     /// Opens a file of so many bytes, to read about so many stretches of it side by side. Blocks.
     pub fn open(&self, location: &str, bytes: u64, stretches: usize) -> Result<Readable> {
         Ok(match self.address(location)? {
-            Address::Local(path) => Readable::Local(local::open(&path)?.into()),
+            Address::Local(path) => Readable::Local(Opened::new(path)?.into()),
             Address::Remote(object) => {
                 Readable::Remote(Windows::new(object, bytes, stretches).into())
             }

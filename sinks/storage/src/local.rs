@@ -192,6 +192,6 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 
-fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
+pub(crate) fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
     Error::unavailable(format!("storage cannot {action} {}: {error}", path.display()))
 }
