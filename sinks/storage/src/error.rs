@@ -1,5 +1,6 @@
 //! Errors, sorted by what is known about a table or a file afterwards.
 
+use std::sync::Arc;
 use std::{fmt, io};
 
 use parquet::errors::ParquetError;
@@ -25,28 +26,36 @@ pub enum ErrorKind {
 pub struct Error {
     /// What it means for the caller.
     pub kind: ErrorKind,
+    /// The location of the file that is at fault, if one is damaged or gone while its storage works.
+    pub culprit: Option<Arc<str>>,
     message: String,
 }
 
 impl Error {
     /// Makes an [`ErrorKind::Conflict`] error.
     pub fn conflict(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Conflict, message: message.to_string() }
+        Self::new(ErrorKind::Conflict, message)
     }
 
     /// Makes an [`ErrorKind::Unavailable`] error.
     pub fn unavailable(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Unavailable, message: message.to_string() }
+        Self::new(ErrorKind::Unavailable, message)
     }
 
     /// Makes an [`ErrorKind::Lost`] error.
     pub fn lost(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Lost, message: message.to_string() }
+        Self::new(ErrorKind::Lost, message)
     }
 
     /// Makes an [`ErrorKind::Invalid`] error.
     pub fn invalid(message: impl fmt::Display) -> Self {
-        Self { kind: ErrorKind::Invalid, message: message.to_string() }
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// Names its [culprit](Self::culprit).
+    #[must_use]
+    pub fn blaming(self, location: &str) -> Self {
+        Self { culprit: Some(location.into()), ..self }
     }
 
     /// Why a file could not be written: its storage has failed, or its rows cannot be encoded.
@@ -62,6 +71,10 @@ impl Error {
             Some(own) => own.clone(),
             None => Self::unavailable(format!("storage cannot write {location}: {cause}")),
         }
+    }
+
+    fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, culprit: None, message: message.to_string() }
     }
 }
 

@@ -210,7 +210,7 @@ impl Storage {
     /// Opens a file of so many bytes, to read about so many stretches of it side by side. Blocks.
     pub fn open(&self, location: &str, bytes: u64, stretches: usize) -> Result<Readable> {
         Ok(match self.address(location)? {
-            Address::Local(path) => Readable::Local(Opened::new(path)?.into()),
+            Address::Local(path) => Readable::Local(Opened::new(path, location)?.into()),
             Address::Remote(object) => {
                 Readable::Remote(Windows::new(object, bytes, stretches).into())
             }

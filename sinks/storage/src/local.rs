@@ -15,15 +15,12 @@ pub(crate) fn read(path: &Path) -> Result<Option<Bytes>> {
 }
 
 pub(crate) fn read_range(path: &Path, range: Range<u64>) -> Result<Vec<u8>> {
-    let (mut file, mut bytes) = (open(path)?, Vec::new());
+    let mut file = File::open(path).map_err(|error| failed("read", path, &error))?;
+    let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(range.start))
         .and_then(|_| file.take(range.end - range.start).read_to_end(&mut bytes))
         .map_err(|error| failed("read", path, &error))?;
     Ok(bytes)
-}
-
-pub(crate) fn open(path: &Path) -> Result<File> {
-    File::open(path).map_err(|error| failed("read", path, &error))
 }
 
 pub(crate) fn write(path: PathBuf, bytes: &[u8]) -> Result<()> {

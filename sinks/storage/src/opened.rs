@@ -20,8 +20,16 @@ pub struct Opened {
 }
 
 impl Opened {
-    pub(crate) fn new(path: PathBuf) -> Result<Self> {
-        let file = local::open(&path)?;
+    pub(crate) fn new(path: PathBuf, location: &str) -> Result<Self> {
+        let file = File::open(&path).map_err(|error| {
+            let failed = local::failed("read", &path, &error);
+            match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+                    failed.blaming(location)
+                }
+                _ => failed,
+            }
+        })?;
         let size = file.metadata().map_err(|error| local::failed("read", &path, &error))?.len();
         Ok(Self { file, path, size, outage: Mutex::default() })
     }
@@ -89,5 +97,18 @@ mod tests {
                 assert_eq!(file.outage().map(|error| error.kind), expected);
             }
         }
+    }
+
+    #[test]
+    fn a_missing_file_is_a_culprit_and_one_whose_storage_fails_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let unreadable = folder.path().to_str().unwrap();
+        let missing = format!("file://{unreadable}/missing");
+        let error = Storage::default().open(&missing, 8, 1).err().unwrap();
+        assert_eq!(error.culprit.as_deref(), Some(missing.as_str()));
+
+        let file = Storage::default().open(unreadable, 8, 1).unwrap();
+        assert!(file.get_bytes(0, 8).is_err());
+        assert_eq!(file.outage().unwrap().culprit, None);
     }
 }

@@ -180,7 +180,10 @@ impl Object {
         if outcome.as_ref().is_err_and(is_refusal) {
             self.site().forget_stores();
         }
-        outcome.map_err(|error| self.failed(action, describe(&error)))
+        outcome.map_err(|error| {
+            let failed = self.failed(action, describe(&error));
+            if is_missing(&error) { failed.blaming(&self.location) } else { failed }
+        })
     }
 
     async fn store(&self) -> Result<Arc<dyn Store>, String> {
@@ -202,11 +205,13 @@ impl Object {
 
 fn unless_missing<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
     match result {
-        Err(error @ StoreError::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => {
-            Ok(None)
-        }
+        Err(error) if is_missing(&error) => Ok(None),
         other => other.map(Some),
     }
+}
+
+fn is_missing(error: &StoreError) -> bool {
+    matches!(error, StoreError::NotFound { .. }) && !error.to_string().contains("NoSuchBucket")
 }
 
 /// S3 answers an expired token with 400.

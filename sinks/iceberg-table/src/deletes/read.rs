@@ -63,6 +63,7 @@ impl DeleteReader<'_> {
         let (table, file) = (self.table, &scan.file);
         let rows = u32::try_from(file.rows).map_err(|_| {
             Error::invalid(format!("{} has over 2^32 rows; split it", file.location))
+                .blaming(&file.location)
         })?;
         if !Arc::ptr_eq(&self.partition, &scan.of_partition) {
             (self.partition, self.local) = (scan.of_partition.clone(), Shared::default());

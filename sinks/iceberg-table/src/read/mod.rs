@@ -36,7 +36,9 @@ pub fn rows(
     let opened = table.storage.open(&file.location, file.bytes, leaves)?;
     let (location, source) = (file.location.clone(), opened.clone());
     let unreadable = move |why: &dyn std::fmt::Display| {
-        source.outage().unwrap_or_else(|| Error::invalid(format!("cannot read {location}: {why}")))
+        let damaged =
+            || Error::invalid(format!("cannot read {location}: {why}")).blaming(&location);
+        source.outage().unwrap_or_else(damaged)
     };
     if file.format != DataFileFormat::Parquet {
         return Err(unreadable(&"only Parquet is supported; rewrite it with another engine"));

@@ -84,7 +84,8 @@ pub fn compact(
         }
         if u64::from(first) != scan.file.rows {
             let LiveFile { location, rows, .. } = &*scan.file;
-            return Err(Error::invalid(format!("{location} has {first} rows, not {rows}")));
+            let why = format!("{location} has {first} rows, not {rows}");
+            return Err(Error::invalid(why).blaming(location));
         }
         inputs.push((scan.clone(), deleted));
     }

@@ -89,12 +89,10 @@ impl Runner<'_> {
                 }
                 Ok(None) => SPARE_IF_USELESS,
                 Err(error) => {
-                    let text = error.to_string();
-                    let is_named = |location: &Arc<str>| {
-                        location.rsplit('/').next().is_some_and(|name| text.contains(name))
-                    };
-                    if locations.iter().any(is_named) {
-                        locations.retain(is_named);
+                    if let Some(culprit) =
+                        error.culprit.clone().filter(|own| locations.contains(own))
+                    {
+                        locations = vec![culprit];
                         has_culprit = true;
                     }
                     self.run.note("compaction", error);
