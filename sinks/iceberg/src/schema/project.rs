@@ -23,7 +23,14 @@ use super::types::{as_union, describe, map_members};
 const MAX_FILLER_BYTES: usize = 512 << 20;
 
 /// By row, why it cannot be stored.
-pub(crate) type Misfits = BTreeMap<usize, Arc<str>>;
+pub(crate) type Misfits = BTreeMap<usize, Misfit>;
+
+#[derive(Clone)]
+pub(crate) struct Misfit {
+    /// The id of the column that cannot hold the value.
+    pub column: i32,
+    pub why: Arc<str>,
+}
 
 /// The way from one batch schema to one table schema, worked out once.
 pub(crate) struct Projection {
@@ -47,13 +54,13 @@ enum Source {
 struct Column {
     shape: Shape,
     /// Why a null does not fit, for a required column.
-    if_null: Option<Arc<str>>,
+    if_null: Option<Misfit>,
 }
 
 enum Shape {
     Value {
         convert: Conversion,
-        if_inexact: Arc<str>,
+        if_inexact: Misfit,
     },
     Struct(Members),
     /// A value of one type, as a union with this one branch.
@@ -128,6 +135,7 @@ impl Planner<'_> {
                 describe(field)
             )
         };
+        let misfit = |why: String| Misfit { column: column.id, why: why.into() };
         let union = as_union(ty, field);
         let shape = match (union.as_ref().unwrap_or(field).data_type(), ty) {
             (DataType::Struct(fields), Type::Struct(columns)) => match union {
@@ -154,12 +162,15 @@ impl Planner<'_> {
                 let to = arrow_type(ty).map_err(|error| error.to_string())?;
                 Shape::Value {
                     convert: conversion(field, primitive, &to).ok_or_else(mismatch)?,
-                    if_inexact: format!("field {name}: the value does not fit {ty} exactly").into(),
+                    if_inexact: misfit(format!(
+                        "field {name}: the value does not fit {ty} exactly"
+                    )),
                 }
             }
             _ => return Err(mismatch()),
         };
-        let if_null = column.required.then(|| format!("field {name} is null, but required").into());
+        let if_null =
+            column.required.then(|| misfit(format!("field {name} is null, but required")));
         Ok(Column { shape, if_null })
     }
 

@@ -211,7 +211,7 @@ fn fitting(
     let mut kept = Vec::new();
     for row in rows {
         match misfits.get(&(row as usize)) {
-            Some(why) => reject(row as usize, why)?,
+            Some(misfit) => reject(row as usize, &misfit.why)?,
             None => kept.push(row),
         }
     }

@@ -80,8 +80,10 @@ impl Changer<'_> {
         for (row, &index) in batch.indexes().iter().enumerate() {
             let version = version_at(versions.as_ref(), row);
             let key = match (misfits.get(&row), keys.get(row)) {
-                (Some(why), _) if self.names_key(why) => Err(format!("its key is unusable: {why}")),
-                (Some(why), _) => Err(why.to_string()),
+                (Some(misfit), _) if ids.contains(&misfit.column) => {
+                    Err(format!("its key is unusable: {}", misfit.why))
+                }
+                (Some(misfit), _) => Err(misfit.why.to_string()),
                 (_, None) => Err(self.null_key()),
                 _ if versions.is_some() && version == NO_VERSION => Err(format!(
                     "its version ({}) is null",
@@ -196,11 +198,6 @@ impl Changer<'_> {
         };
         let record = StructArray::from(batch.values().clone());
         Ok(column.in_record(&record, paths, self.rules()).ok().as_ref().map(raw).transpose()?)
-    }
-
-    fn names_key(&self, why: &str) -> bool {
-        let field = why.strip_prefix("field ").and_then(|rest| rest.split([' ', ':']).next());
-        self.key.columns.iter().any(|column| Some(&*column.names[0]) == field)
     }
 
     fn null_key(&self) -> String {

@@ -203,10 +203,9 @@ impl SinkWriter for Writer {
         let rows = dead_letters::rows(self.tables.shared.context.connector(), &new)?;
         let plan = slot.plan(&self.checker.intern(rows.schema_ref()), &mut Vec::new())?;
         let (values, misfits) = plan.projection.apply(&rows)?;
-        if let Some(why) = misfits.values().next() {
-            return Err(table
-                .target
-                .blame(Error::fatal(format!("cannot hold a dead letter: {why}"))));
+        if let Some(misfit) = misfits.values().next() {
+            let why = format!("cannot hold a dead letter: {}", misfit.why);
+            return Err(table.target.blame(Error::fatal(why)));
         }
         let rows = Rows {
             values,
