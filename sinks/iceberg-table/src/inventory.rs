@@ -35,13 +35,11 @@ pub struct LiveFile {
     /// Its data sequence number, which decides what deletes reach.
     pub sequence_number: i64,
     /// The sequence number of the snapshot that added it.
-    pub file_sequence_number: i64,
+    pub(crate) file_sequence_number: i64,
     /// The id of that snapshot.
-    pub added_by: i64,
+    pub(crate) added_by: i64,
     /// In a v3 table, the id of its first row.
-    pub first_row_id: Option<i64>,
-    /// The order that it says it is sorted in.
-    pub sort_order_id: Option<i32>,
+    pub(crate) first_row_id: Option<i64>,
 }
 
 /// What a file holds.
@@ -85,7 +83,6 @@ impl LiveFile {
                 _ => file.file_size_in_bytes(),
             },
             first_row_id: file.first_row_id(),
-            sort_order_id: file.sort_order_id(),
             role,
             spec_id,
             sequence_number: 0,
@@ -126,11 +123,20 @@ impl LiveFile {
     }
 
     /// The one data file that its deletes are for, if there is one.
-    pub fn scope(&self) -> Option<&Arc<str>> {
+    pub(crate) fn scope(&self) -> Option<&Arc<str>> {
         match &self.role {
             Role::Positions(of) => of.as_ref(),
             Role::Vector(of, _) => Some(of),
             Role::Data | Role::Equality(_) => None,
+        }
+    }
+
+    /// Whether its deletes are new enough for a data file. Those by position reach the files of
+    /// their own commit too.
+    pub(crate) fn reaches(&self, data: &Self) -> bool {
+        match self.role {
+            Role::Equality(_) => self.sequence_number > data.sequence_number,
+            _ => self.sequence_number >= data.sequence_number,
         }
     }
 
@@ -260,13 +266,12 @@ impl Scan {
     }
 
     /// The delete files that apply to it, by the rules of the spec.
-    pub fn deletes(&self) -> impl Iterator<Item = &Arc<LiveFile>> {
+    pub(crate) fn deletes(&self) -> impl Iterator<Item = &Arc<LiveFile>> {
         let has_vector = self.own.iter().any(|file| matches!(file.role, Role::Vector(..)));
         let all = self.own.iter().chain(&*self.of_partition).chain(&*self.global);
         all.filter(move |deletes| match deletes.role {
-            Role::Equality(_) => deletes.sequence_number > self.file.sequence_number,
             Role::Positions(_) if has_vector => false,
-            _ => deletes.sequence_number >= self.file.sequence_number,
+            _ => deletes.reaches(&self.file),
         })
     }
 

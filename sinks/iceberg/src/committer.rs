@@ -224,7 +224,7 @@ impl Committer {
 
     /// Notes at a flush that the table has passed records by. Where every record goes to every
     /// table, its offsets must then keep up with the others', or it would be taken to lack rows.
-    pub(crate) fn note_rejections(&self) {
+    pub(crate) fn note_passed_records(&self) {
         let is_owed_all = matches!(self.target.shared.config.routing, Routing::Everywhere(_));
         if is_owed_all && self.has_rivals() && self.target.uuid().is_some() {
             self.must_advance.store(true, Relaxed);

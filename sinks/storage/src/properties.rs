@@ -61,7 +61,7 @@ impl Properties {
         Ok(parsed?.unwrap_or(false))
     }
 
-    pub fn number(&self, name: &str, least: u64, most: u64) -> Checked<Option<u64>> {
+    pub(crate) fn number(&self, name: &str, least: u64, most: u64) -> Checked<Option<u64>> {
         self.parse(name, |text| {
             let number = text.parse().ok().filter(|number| (least..=most).contains(number));
             number.ok_or_else(|| format!("must be a whole number from {least} to {most}"))

@@ -23,7 +23,8 @@ use super::metrics::{Metrics, NanCounts};
 use crate::{Error, LiveFile, Result, Role};
 use frazil_storage::{NewFile, Receipt};
 
-/// A finished data file, which may still be on its way to the store. Until a commit of it is attempted, dropping it deletes the file.
+/// A finished data file, which may still be on its way to the store. Until a commit of it is
+/// attempted, dropping it deletes the file.
 ///
 /// A round may have thousands, so this is far smaller than the manifest entry that it gives.
 pub struct WrittenFile {
@@ -46,7 +47,7 @@ impl WrittenFile {
     }
 
     /// Where it is.
-    pub fn location(&self) -> &str {
+    pub(crate) fn location(&self) -> &str {
         &self.location
     }
 
@@ -79,12 +80,11 @@ impl WrittenFile {
             file_sequence_number: 0,
             added_by: 0,
             first_row_id: None,
-            sort_order_id: self.layout.sort_order_id().and_then(|id| id.try_into().ok()),
         }
     }
 
     /// Its entry for a manifest.
-    pub fn data_file(&self) -> Result<DataFile> {
+    pub(crate) fn data_file(&self) -> Result<DataFile> {
         let mut builder = DataFileBuilder::default();
         builder
             .content(DataContentType::Data)

@@ -127,21 +127,16 @@ impl Layout {
     /// Equal for layouts whose partition keys and sort keys mean the same.
     pub fn key_signature(&self) -> String {
         let order = self.sorter.as_ref().map_or("", |sorter| &sorter.signature);
-        format!("spec {} {} {order}", self.spec.spec_id(), self.partitioning_id())
+        format!("spec {} {} {order}", self.spec.spec_id(), self.partitioner.type_names())
     }
 
     /// What an open row group holds that its encoders do not report: mostly a codec for each column.
-    pub fn encoder_bytes(&self) -> usize {
+    pub(crate) fn encoder_bytes(&self) -> usize {
         self.parquet_schema.num_columns() * (128 << 10)
     }
 
     pub(crate) fn storage(&self) -> &Storage {
         &self.storage
-    }
-
-    /// Equal for layouts whose partition values have the same types.
-    fn partitioning_id(&self) -> String {
-        self.partitioner.type_names()
     }
 
     /// The location of a new file that belongs to no one partition.

@@ -72,6 +72,7 @@ impl Partitioner {
         Ok(Self { fields: fields.collect::<Result<_>>()? })
     }
 
+    /// Equal for partitioners whose values have the same types.
     pub(super) fn type_names(&self) -> String {
         self.fields.iter().map(|field| format!("{};", field.result_type)).collect()
     }

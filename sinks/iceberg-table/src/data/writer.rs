@@ -153,7 +153,8 @@ impl DataWriter {
         Ok(())
     }
 
-    /// Makes every row durable, and returns the files with what it took to make them.
+    /// Ends every file, and returns them with what it took to make them. They are durable after
+    /// [`WrittenFile::all_stored`].
     pub fn finish(self) -> Result<(Vec<WrittenFile>, BufferCounts)> {
         self.finish_in_steps(&mut || Ok(()))
     }

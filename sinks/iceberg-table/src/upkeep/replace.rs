@@ -134,10 +134,7 @@ fn dangling(inventory: &Inventory, scans: &HashMap<Arc<str>, Scan>) -> Vec<Arc<L
     }
     let shared = oldest.into_values().flat_map(|scan| {
         let all = scan.of_partition.iter().chain(&*scan.global);
-        all.filter(|deletes| {
-            deletes.sequence_number
-                >= scan.file.sequence_number + i64::from(matches!(deletes.role, Role::Equality(_)))
-        })
+        all.filter(|deletes| deletes.reaches(&scan.file))
     });
     let needed: HashSet<_> = shared.map(Arc::as_ptr).collect();
     let is_dangling = |file: &&Arc<LiveFile>| match file.scope() {

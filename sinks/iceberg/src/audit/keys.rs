@@ -65,7 +65,8 @@ impl Judge for Keys {
         key.all.add(entry, tally);
     }
 
-    /// A change that could not be read may then have been the last of any key.
+    /// Where keys are shared between partitions, a change that could not be read may have been the
+    /// last of any key.
     fn end_table(&mut self, tally: &mut Tally) {
         if self.has_shared_keys && tally.doubts.unread_records > 0 {
             tally.counts.undecided += std::mem::take(&mut tally.counts.missing)

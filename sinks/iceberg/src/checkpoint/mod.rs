@@ -40,7 +40,8 @@ pub(crate) struct Checkpoint {
     /// Set when the table was rolled back, and no snapshot records that yet.
     #[serde(skip)]
     pub shows_rollback: bool,
-    /// Set when the table was rolled back to before such a move of the offsets.
+    /// Set when the table was rolled back to before a move without reading: an order, an adoption
+    /// or a takeover.
     #[serde(skip)]
     pub undoes_change: bool,
 }

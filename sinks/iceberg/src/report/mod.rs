@@ -235,7 +235,7 @@ impl Reports {
         self.update(config, |report| report.processors.get_or_insert_with(make).clone())
     }
 
-    pub(crate) fn note_health(&self, config: &TableConfig, table: &Table, inventory: &Inventory) {
+    fn note_health(&self, config: &TableConfig, table: &Table, inventory: &Inventory) {
         let health = Some(Health::of(table, inventory));
         self.update(config, |report| {
             (report.health, report.updated_ms.1) = (health, table.metadata.last_updated_ms());

@@ -104,7 +104,7 @@ impl Checker {
                 |(slot, _): &mut (usize, Picks)| list[*slot].table.target.config.keyed.is_some();
             keyed.extend(tables.extract_if(.., has_keys).map(|table| (batch.clone(), table)));
             if batch.is_tombstones() {
-                tables.drain(..).for_each(|(slot, _)| list[slot].has_rejected = true);
+                tables.drain(..).for_each(|(slot, _)| list[slot].has_passed_records = true);
             }
         }
         routed.retain(|part| !part.tables.is_empty());
@@ -122,8 +122,8 @@ impl Checker {
 
     /// Nothing is remembered of a table that may get no more rows, or of one that was missing.
     pub(super) fn end_round(&mut self) {
-        let rejecting = self.slots.list.iter().filter(|slot| slot.has_rejected);
-        rejecting.for_each(|slot| slot.table.note_rejections());
+        let passing = self.slots.list.iter().filter(|slot| slot.has_passed_records);
+        passing.for_each(|slot| slot.table.note_passed_records());
         self.gate.end_round();
         *self = Self { gate: std::mem::take(&mut self.gate), ..Self::new(&self.slots.tables) };
     }
@@ -150,7 +150,7 @@ impl Checker {
             match claimed.and_then(|()| slot.plan(schema, shared)) {
                 Ok(plan) => shares.push(Share { slot: number, picks, plan }),
                 Err(error) if error.kind() == ErrorKind::Record => {
-                    slot.has_rejected = true;
+                    slot.has_passed_records = true;
                     for row in rows(&picks, batch.len()) {
                         rejects.reject(batch.indexes()[row as usize] as usize, error.clone())?;
                     }
@@ -181,7 +181,7 @@ impl Checker {
         for share in shares {
             let (table, mut picks) = (slots[share.slot].table.clone(), share.picks.take());
             if !misfits.is_empty() {
-                slots[share.slot].has_rejected = true;
+                slots[share.slot].has_passed_records = true;
                 let reject = |row: usize, why: &str| {
                     rejects.reject(
                         values.indexes[row] as usize,

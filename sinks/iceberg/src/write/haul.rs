@@ -78,7 +78,7 @@ impl Haul {
             return Ok(());
         };
         // Even records that change nothing must move its offsets.
-        slot.has_rejected = true;
+        slot.has_passed_records = true;
         // It follows a delete event, and having no version it could kill a newer row than that did.
         if batch.is_tombstones() && keyed.has_versioned_deletes() {
             return Ok(());

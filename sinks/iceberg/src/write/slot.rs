@@ -44,7 +44,7 @@ impl Slots {
 pub(super) struct Slot {
     pub table: Arc<Committer>,
     /// Whether it may have had records that gave it no rows.
-    pub has_rejected: bool,
+    pub has_passed_records: bool,
     /// The layout that the plans are for.
     layout: Option<Arc<Layout>>,
     /// By the address of a batch schema. A rejection is kept too, so it costs no call per batch.
@@ -59,7 +59,7 @@ pub(super) struct Plan {
 
 impl Slot {
     pub(super) fn new(table: Arc<Committer>) -> Self {
-        Self { table, has_rejected: false, layout: None, plans: Vec::new() }
+        Self { table, has_passed_records: false, layout: None, plans: Vec::new() }
     }
 
     /// The offsets below which the table has its records. It is created if need be.

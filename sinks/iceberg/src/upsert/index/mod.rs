@@ -142,8 +142,7 @@ impl Index {
             return Ok(());
         }
         let scans = view.inventory.scans();
-        let signatures = scans.iter().map(|scan| (&scan.file.location, scan));
-        let scans: HashMap<_, _> = signatures.collect();
+        let scans: HashMap<_, _> = scans.iter().map(|scan| (&scan.file.location, scan)).collect();
         let written = store.write(update.new_entries as u64, |store| {
             for (id, location, deleted) in &update.files {
                 store.state.next_file_id = store.state.next_file_id.max(id + 1);
