@@ -63,9 +63,8 @@ impl Table {
         branch: &str,
         is_wanted: impl Fn(&DataFile) -> bool,
     ) -> Result<Vec<LiveFile>> {
-        let (Some(head), mut files) = (self.head(branch), Vec::new()) else {
-            return Ok(Vec::new());
-        };
+        let Some(head) = self.head(branch) else { return Ok(Vec::new()) };
+        let mut files = Vec::new();
         let list = manifests::read_list(self, head).await?;
         for manifest in list.iter().filter(|manifest| manifest.content == ManifestContentType::Data)
         {

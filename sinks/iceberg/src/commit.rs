@@ -25,7 +25,7 @@ pub(crate) struct Hold {
     pub partitions: BTreeSet<Partition>,
     pub topic_ids: TopicIds,
     /// The offsets that the connector's partitions hold, if tables may have to be filled again.
-    pub log_range: (Offsets, Offsets),
+    pub log_range: LogRange,
     /// The group of the Kafka Connect sink that the connector may be continuing.
     pub old_group: String,
     /// As the claim has them.
@@ -35,6 +35,13 @@ pub(crate) struct Hold {
     pub repartition_partitions: Option<usize>,
     /// By UUID and branch, the name under which the session writes a table.
     pub names: Mutex<HashMap<(Uuid, String), TableIdent>>,
+}
+
+/// Where partitions begin, and the offsets after their last records.
+#[derive(Default)]
+pub(crate) struct LogRange {
+    pub earliest: Offsets,
+    pub ends: Offsets,
 }
 
 impl Hold {
@@ -102,8 +109,8 @@ pub(crate) async fn land(
         }
         check_columns(draft.files(), &table)?;
         let Some(notes) = author.prepare(&table, draft).await? else { return Ok(table) };
-        let (Notes { checkpoint, of_others, mut summary, mut properties }, stamp) =
-            (notes, Stamp::next(&table));
+        let Notes { checkpoint, of_others, mut summary, mut properties } = notes;
+        let stamp = Stamp::next(&table);
         let of_others = of_others.into_iter().map(|(name, checkpoint)| {
             Place::new(&name, &target.place.branch).entries(checkpoint, stamp)
         });
@@ -197,7 +204,7 @@ impl<F: Fn(&Table) -> Result<Option<Turn>> + Send> Author for Deciding<'_, F> {
         }
         // After a rollback or a change of offsets, the processors have state to set right.
         let (evidence, ends) = (Evidence::of_no_rows(empties_table), Offsets::new());
-        let entries = evidence.entries((target, table), checkpoint.epoch, &ends, None)?;
+        let entries = evidence.entries(target, table, checkpoint.epoch, &ends, None)?;
         let of_keys = target.deleted_keys(table, empties_table);
         let notes = Notes { checkpoint: Some(checkpoint), of_others, ..of_keys };
         Ok(Some(processing::note(entries, branch, notes)))

@@ -107,7 +107,7 @@ impl Author for Round<'_> {
         };
         let survey = renewed.as_ref().map_or(self.survey, Option::as_ref);
         let entries =
-            self.evidence.entries((target, table), self.hold.epoch, self.read.end, survey)?;
+            self.evidence.entries(target, table, self.hold.epoch, self.read.end, survey)?;
         let notes = Notes { checkpoint: Some(checkpoint), ..notes };
         Ok(Some(processing::note(entries, &target.place.branch, notes)))
     }
@@ -277,7 +277,7 @@ impl Committer {
             return Ok(());
         }
         let mut evidence = self.evidence.lock();
-        let entries = evidence.entries((&self.target, &table), hold.epoch, ends, survey)?;
+        let entries = evidence.entries(&self.target, &table, hold.epoch, ends, survey)?;
         match entries.iter().any(|entries| entries.is_due) {
             true => self.must_advance.store(true, Relaxed),
             false => evidence.withhold(entries),

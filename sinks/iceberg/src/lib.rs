@@ -97,8 +97,8 @@ impl SinkPlugin for IcebergPlugin {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
         let config = SinkConfig::read(settings);
         let catalog = self.catalog.clone().map_or_else(|| config::catalog(settings, context), Ok);
-        let spilling = config::spilling(settings, context.disk());
-        let (spilling, upkeep) = (spilling?, Upkeep::new(self.upkeep_turn.clone()));
+        let spilling = config::spilling(settings, context.disk())?;
+        let upkeep = Upkeep::new(self.upkeep_turn.clone());
         let plain = Shared::new(config?.into(), catalog?, context);
         Ok(Box::new(IcebergSink(Arc::new(Shared { spilling, upkeep, ..plain }))))
     }
@@ -120,17 +120,16 @@ struct Shared {
 
 impl Shared {
     fn new(config: Arc<SinkConfig>, catalog: Arc<dyn Catalog>, context: &Context) -> Self {
-        let (context, (reports, pacing, upkeep, lookout)) = (context.clone(), Default::default());
         Self {
             config,
             catalog,
             is_audit: false,
             spilling: None,
-            context,
-            reports,
-            pacing,
-            upkeep,
-            lookout,
+            context: context.clone(),
+            reports: Reports::default(),
+            pacing: Pacing::default(),
+            upkeep: Upkeep::default(),
+            lookout: Lookout::default(),
         }
     }
 }

@@ -167,10 +167,8 @@ impl Object {
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let (store, began) = (
-            self.store().await.map_err(|why| self.failed(action, why))?,
-            std::time::Instant::now(),
-        );
+        let store = self.store().await.map_err(|why| self.failed(action, why))?;
+        let began = std::time::Instant::now();
         let outcome = match (request(store).await, &self.storage.grant) {
             (Err(error), Some(grant)) if is_refusal(&error) && grant.renew(began).await => {
                 request(self.store().await.map_err(|why| self.failed(action, why))?).await

@@ -34,7 +34,7 @@ pub(crate) async fn compact(name: &str) -> Result<()> {
         let (mut jobs, mut files) = (Vec::new(), Vec::new());
         for job in upkeep::jobs(&table, &parent, limits, &|_| false) {
             let done =
-                upkeep::compact(&table, &HashMap::new(), (&job, limits, false), &mut Unhurried)?;
+                upkeep::compact(&table, &HashMap::new(), &job, limits, false, &mut Unhurried)?;
             done.into_iter().for_each(|(job, written)| _ = (jobs.push(job), files.extend(written)));
         }
         Ok((

@@ -48,7 +48,9 @@ pub(super) enum Numbers {
 pub fn compact(
     table: &Table,
     overrides: &HashMap<String, String>,
-    (job, limits, expects_deletes): (&Job, Limits, bool),
+    job: &Job,
+    limits: Limits,
+    expects_deletes: bool,
     governor: &mut dyn Governor,
 ) -> Result<Option<(Compacted, Vec<WrittenFile>)>> {
     let (spec, _) = table.partitioning(job.0[0].file.spec_id)?;

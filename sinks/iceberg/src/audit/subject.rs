@@ -63,7 +63,7 @@ impl Subject {
         meter.begin("reading rows", files.scans.iter().map(|scan| scan.file.rows).sum());
         files.visit(|file, deleted| {
             number += 1;
-            self.scan_file((number - 1, file), deleted, sorter, meter)
+            self.scan_file(number - 1, file, deleted, sorter, meter)
         })?;
         self.files = Some(files.scans.iter().map(|scan| scan.file.location.clone()).collect());
         Ok(())
@@ -71,7 +71,8 @@ impl Subject {
 
     fn scan_file(
         &self,
-        (source, file): (u32, &LiveFile),
+        source: u32,
+        file: &LiveFile,
         deleted: &deletes::Positions,
         sorter: &mut Sorter,
         meter: &Meter,

@@ -2,6 +2,8 @@
 
 use frazil_api::{Key, Kind, Refused, Settings};
 
+use super::keys::foreign;
+
 pub(super) const EXISTING_ROWS: Key = Key::new(
     "iceberg.tables.existing-rows",
     Kind::String,
@@ -57,7 +59,7 @@ pub(crate) struct TakeoverConfig {
 
 impl TakeoverConfig {
     pub(super) fn read(settings: &Settings, is_tabular: bool) -> Result<Self, Refused> {
-        let name = settings.text(&Key::new("name", Kind::String, "")).unwrap_or_default();
+        let name = settings.text(&foreign("name")).unwrap_or_default();
         let group = settings.text(&CONTROL_GROUP).map(Into::into);
         Ok(Self {
             is_checked: settings.boolean(&CHECK)?,

@@ -329,7 +329,8 @@ const OWN: &[Key] = &[
     SPILL_FAN_IN,
 ];
 
-const fn foreign(name: &'static str) -> Key {
+/// A key that this sink does not define.
+pub(super) const fn foreign(name: &'static str) -> Key {
     Key::new(name, Kind::String, "")
 }
 

@@ -18,7 +18,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use frazil_api::{Key, Kind, REPARTITION_DRAIN, Refused, Settings};
+use frazil_api::{Key, REPARTITION_DRAIN, Refused, Settings};
 use frazil_iceberg_table::data::WriteProperties;
 use iceberg::TableIdent;
 use parking_lot::Mutex;
@@ -68,8 +68,7 @@ pub(crate) struct SinkConfig {
 
 impl SinkConfig {
     pub(crate) fn read(settings: &Settings) -> Result<Self, Refused> {
-        let class =
-            settings.text(&Key::new("connector.class", Kind::String, "")).unwrap_or_default();
+        let class = settings.text(&foreign("connector.class")).unwrap_or_default();
         let is_apache = is_apache(class);
         let of_class = |key: Key| if is_apache { with_apache_default(key) } else { key };
 
@@ -114,6 +113,7 @@ impl SinkConfig {
         Ok(Self {
             routing: routing?,
             has_only_delete_events,
+            // The source refuses any other word, and a config names each mistake once.
             is_draining: settings
                 .text(&REPARTITION_DRAIN)
                 .is_some_and(|on| on.eq_ignore_ascii_case("true")),

@@ -10,7 +10,7 @@ use iceberg::spec::MAIN_BRANCH;
 use super::keyed::{Keyed, KeyedOptions, OnTruncate};
 use super::keys::{
     CDC_FIELD, COMMIT_BRANCH, DISTRIBUTION, ID_COLUMNS, KEYS, PARALLELISM, PARTITION_BY, SORT_BY,
-    TableOption,
+    TableOption, foreign,
 };
 use super::names::selects;
 use super::spread::MODES;
@@ -63,8 +63,8 @@ impl TableOptions {
         });
         let sort_by = Values::read(settings, &SORT_BY, tables, SortBy::parse);
         let mode = Values::read(settings, &DISTRIBUTION, tables, one_of(&MODES));
-        let tasks = settings.entries().find(|(key, _)| *key == "tasks.max");
-        let tasks: usize = tasks.and_then(|(_, tasks)| tasks.parse().ok()).unwrap_or(1);
+        let tasks = settings.text(&foreign("tasks.max"));
+        let tasks: usize = tasks.and_then(|tasks| tasks.parse().ok()).unwrap_or(1);
         let parallelism = Values::read(settings, &PARALLELISM, tables, |text| {
             let count = text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= tasks);
             count.ok_or_else(|| {

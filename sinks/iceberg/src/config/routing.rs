@@ -6,7 +6,7 @@ use frazil_api::{Refused, Settings};
 use iceberg::TableIdent;
 use regex::Regex;
 
-use super::keys::{DYNAMIC, NAME_PATTERN, ROUTE_FIELD, ROUTE_REGEX, TABLES};
+use super::keys::{DYNAMIC, NAME_PATTERN, ROUTE_FIELD, ROUTE_REGEX, TABLES, foreign};
 use super::names::{derived_name, table_name};
 use super::options::{Reach, Values};
 
@@ -57,7 +57,7 @@ impl Routing {
             is_lower_case: is_dynamic,
         });
         let has_regex = settings.each(&ROUTE_REGEX).any(|(_, text)| !text.is_empty());
-        let has_transforms = settings.entries().any(|(k, v)| k == "transforms" && !v.is_empty());
+        let has_transforms = settings.text(&foreign("transforms")).is_some();
         let refuse_field = |why: &str| Err(settings.refuse(ROUTE_FIELD.name, why));
         match (listed.is_empty(), patterns, is_dynamic, field) {
             (false, None, false, None) if has_regex => refuse_field("must be set for route-regex"),

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
 
-use frazil_api::{Claim, Error, Offsets, Partition, Result, TopicIds};
+use frazil_api::{Claim, Error, Partition, Result, TopicIds};
 use frazil_iceberg_table::Table;
 
 use crate::Shared;
 use crate::checkpoint::{Checkpoint, Place, connectors};
-use crate::commit::{Hold, Turn, land_turn};
+use crate::commit::{Hold, LogRange, Turn, land_turn};
 use crate::config::Existing;
 use crate::target::Target;
 
@@ -63,7 +63,7 @@ fn decide(target: &Target, table: &Table, hold: &Hold) -> Result<Option<Turn>> {
 }
 
 fn new_topics<'a>(own: &Checkpoint, hold: &'a Hold) -> BTreeSet<&'a str> {
-    let read = hold.partitions.iter().chain(hold.log_range.0.keys());
+    let read = hold.partitions.iter().chain(hold.log_range.earliest.keys());
     read.map(|partition| &*partition.topic).filter(|topic| !own.knows(topic)).collect()
 }
 
@@ -77,20 +77,22 @@ pub(super) fn refill(target: &Target, table: &Table, own: Checkpoint, hold: &Hol
             "this connector has written {partition} there; stop it and reset its offsets instead"
         )));
     }
-    let (earliest, ends) = &hold.log_range;
+    let LogRange { earliest, ends } = &hold.log_range;
     turn.checkpoint.refill(earliest, ends, &hold.topic_ids);
     Ok(Turn { empties_table: true, ..turn })
 }
 
 /// Where all the connector's partitions begin and end, if a table may have to be filled again.
-pub(crate) async fn log_range(shared: &Shared, claim: &Claim) -> Result<(Offsets, Offsets)> {
+pub(crate) async fn log_range(shared: &Shared, claim: &Claim) -> Result<LogRange> {
     let Some(log) = claim.log.as_ref().filter(|_| shared.config.existing_rows == Existing::Replace)
     else {
-        return Ok(Default::default());
+        return Ok(LogRange::default());
     };
     let all = log.survey(&BTreeSet::new()).await?.partitions(|_, topic| topic.is_subscribed);
     let bounds = log.bounds(&all).await?.into_iter();
-    Ok(bounds.map(|(p, bounds)| ((p.clone(), bounds.earliest), (p, bounds.end))).unzip())
+    let (earliest, ends) =
+        bounds.map(|(p, bounds)| ((p.clone(), bounds.earliest), (p, bounds.end))).unzip();
+    Ok(LogRange { earliest, ends })
 }
 
 pub(super) fn held_already(what: impl Display) -> Error {

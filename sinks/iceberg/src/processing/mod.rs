@@ -122,7 +122,8 @@ impl Evidence {
     /// The entries of a commit to this version of the table, which reaches the offsets `ends`.
     pub(crate) fn entries(
         &self,
-        (target, table): (&Target, &Table),
+        target: &Target,
+        table: &Table,
         epoch: u64,
         ends: &Offsets,
         survey: Option<&Survey>,

@@ -61,9 +61,12 @@ struct Report {
     last_upkeep: Option<Run>,
     conflicts: u64,
     commit_interval_ms: u64,
-    /// When the table had last changed as this worker last saw it, and as `health` has it.
+    /// When the table had last changed, as this worker last saw it.
     #[serde(skip)]
-    updated_ms: (i64, i64),
+    updated_ms: i64,
+    /// The same for the version that `health` is of.
+    #[serde(skip)]
+    health_updated_ms: i64,
     /// Whether a commit has met a partial row that nothing could complete.
     #[serde(skip)]
     has_had_orphan: bool,
@@ -180,7 +183,7 @@ async fn look_at_changed_tables(shared: &Arc<Shared>) {
     let mut targets = shared.upkeep.targets(shared).await;
     targets.retain(|target| {
         let is_known = |report: &mut Report| {
-            report.uuid.is_some() && report.updated_ms.0 == report.updated_ms.1
+            report.uuid.is_some() && report.updated_ms == report.health_updated_ms
         };
         !shared.reports.update(&target.config, is_known)
     });
@@ -215,7 +218,7 @@ impl Reports {
         processors.unwrap_or_default().observe(&Branch::new(place, table));
         self.update(config, |report| {
             report.uuid = Some(metadata.uuid());
-            report.updated_ms.0 = metadata.last_updated_ms();
+            report.updated_ms = metadata.last_updated_ms();
             report.schema = Some(metadata.current_schema().clone());
             report.spec = Some(metadata.default_partition_spec().clone());
             report.sort_order = Some(metadata.default_sort_order().clone());
@@ -238,7 +241,8 @@ impl Reports {
     fn note_health(&self, config: &TableConfig, table: &Table, inventory: &Inventory) {
         let health = Some(Health::of(table, inventory));
         self.update(config, |report| {
-            (report.health, report.updated_ms.1) = (health, table.metadata.last_updated_ms());
+            report.health = health;
+            report.health_updated_ms = table.metadata.last_updated_ms();
         });
     }
 

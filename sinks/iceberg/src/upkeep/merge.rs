@@ -102,8 +102,8 @@ impl Runner<'_> {
             spare(locations, rest);
         }
         let replaced = rewrite::compaction(&target, done, files).await;
-        let (replaced, run) =
-            (replaced.inspect_err(|_| spare(inputs, after_failure))?, &mut self.run);
+        let replaced = replaced.inspect_err(|_| spare(inputs, after_failure))?;
+        let run = &mut self.run;
         run.files_rewritten += replaced.files;
         run.bytes_rewritten += replaced.bytes;
         run.files_written += replaced.new_files;
@@ -140,8 +140,7 @@ impl Runner<'_> {
             let (overrides, has_keys) =
                 (&target.shared.config.write_properties, target.config.keyed.is_some());
             let done = jobs.into_iter().map(|job| {
-                let outcome =
-                    upkeep::compact(&table, overrides, (&job, limits, has_keys), governor);
+                let outcome = upkeep::compact(&table, overrides, &job, limits, has_keys, governor);
                 (job, outcome)
             });
             let done: Vec<_> = done.collect();

@@ -115,7 +115,7 @@ impl Checker {
         keyed.sort_by_key(|(batch, _)| (batch.is_tombstones(), batch.keys().is_err()));
         for (batch, (slot, picks)) in keyed {
             let intern = &mut |schema: &SchemaRef| self.schemas.find(schema).0.clone();
-            haul.add(&batch, picks, (&mut list[slot], &tables.hold), intern, rejects)?;
+            haul.add(&batch, picks, &mut list[slot], &tables.hold, intern, rejects)?;
         }
         Ok(Some(haul))
     }

@@ -68,7 +68,8 @@ impl Haul {
         &mut self,
         batch: &Batch,
         mut picks: Picks,
-        (slot, hold): (&mut Slot, &Hold),
+        slot: &mut Slot,
+        hold: &Hold,
         intern: &mut dyn FnMut(&SchemaRef) -> SchemaRef,
         rejects: &mut dyn Rejects,
     ) -> Result<()> {
@@ -127,14 +128,15 @@ impl Haul {
             }
             planned = or_reject(&table, &upserts, plan, rejects)?;
         }
-        self.change(&table, keyed, (&batch, &ops), planned.map(|made| (upserts, made)), rejects)
+        self.change(&table, keyed, &batch, &ops, planned.map(|made| (upserts, made)), rejects)
     }
 
     fn change(
         &mut self,
         table: &Arc<Committer>,
         keyed: &Keyed,
-        (batch, ops): (&Batch, &[Option<Op>]),
+        batch: &Batch,
+        ops: &[Option<Op>],
         upserts: Option<(Batch, (RecordBatch, super::slot::Plan))>,
         rejects: &mut dyn Rejects,
     ) -> Result<()> {

@@ -29,9 +29,16 @@ pub(super) struct Postgres {
     config: Config,
     /// The driver's properties.
     driver: Properties,
-    /// Whether the server's certificate is checked, and whether its name is too.
-    verifies: (bool, bool),
+    verifies: Verifies,
     client: Mutex<Option<Arc<Client>>>,
+}
+
+/// What is checked of the server.
+#[derive(Clone, Copy, PartialEq)]
+enum Verifies {
+    Nothing,
+    Certificate,
+    CertificateAndName,
 }
 
 impl Postgres {
@@ -58,15 +65,15 @@ impl Postgres {
         driver.0.extend(url::form_urlencoded::parse(query.as_bytes()).into_owned());
         let usual = if driver.get("ssl") == Some("true") { "verify-full" } else { "prefer" };
         let (mode, verifies) = match driver.get("sslmode").unwrap_or(usual) {
-            "disable" => (SslMode::Disable, (false, false)),
-            "allow" | "prefer" => (SslMode::Prefer, (false, false)),
-            "require" => (SslMode::Require, (false, false)),
+            "disable" => (SslMode::Disable, Verifies::Nothing),
+            "allow" | "prefer" => (SslMode::Prefer, Verifies::Nothing),
+            "require" => (SslMode::Require, Verifies::Nothing),
             // Anyone can get a certificate from one of the system's CAs.
             "verify-ca" if driver.get("sslrootcert").is_none() => {
                 return Err(Misconfigured::new("jdbc.sslrootcert", "must be set for verify-ca"));
             }
-            "verify-ca" => (SslMode::Require, (true, false)),
-            "verify-full" => (SslMode::Require, (true, true)),
+            "verify-ca" => (SslMode::Require, Verifies::Certificate),
+            "verify-full" => (SslMode::Require, Verifies::CertificateAndName),
             _ => {
                 return Err(Misconfigured::new(
                     "jdbc.sslmode",
@@ -114,12 +121,10 @@ impl Postgres {
     }
 
     fn tls(&self) -> Result<MakeTlsConnector, Cause> {
-        let (mut builder, (checks_certificate, checks_name)) =
-            (SslConnector::builder(SslMethod::tls_client())?, self.verifies);
-        builder.set_verify(if checks_certificate {
-            SslVerifyMode::PEER
-        } else {
-            SslVerifyMode::NONE
+        let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+        builder.set_verify(match self.verifies {
+            Verifies::Nothing => SslVerifyMode::NONE,
+            Verifies::Certificate | Verifies::CertificateAndName => SslVerifyMode::PEER,
         });
         let unusable =
             |name| move |_| format!("the file that {name} names is missing, or is not PEM");
@@ -141,6 +146,7 @@ impl Postgres {
             builder.set_private_key_file(key, kind).map_err(unusable("sslkey"))?;
         }
         let mut connector = MakeTlsConnector::new(builder.build());
+        let checks_name = self.verifies == Verifies::CertificateAndName;
         connector.set_callback(move |config, _| {
             config.set_verify_hostname(checks_name);
             Ok(())

@@ -49,10 +49,9 @@ pub(super) fn catch_up(view: &View, store: &mut Store) -> Result<Vec<(u32, Scan)
     }
 
     let began = Instant::now();
-    let (memory, scans) =
-        (view.shared.context.memory(), Vec::from_iter(changed.iter().map(|(_, scan)| scan)));
-    let (deleted, mut unread) =
-        (deletes::deleted(&view.table, &scans, memory.limit() / 4)?, Vec::new());
+    let scans = Vec::from_iter(changed.iter().map(|(_, scan)| scan));
+    let deleted = deletes::deleted(&view.table, &scans, view.shared.context.memory().limit() / 4)?;
+    let mut unread = Vec::new();
     store.write(0, |store| {
         known.values().try_for_each(|&(id, _)| store.remove_file(id))?;
         for ((id, scan), deleted) in changed.into_iter().zip(deleted) {
