@@ -222,6 +222,11 @@ impl Committer {
         Ok(())
     }
 
+    /// A key for maps. It is unique only while the map keeps the `Arc` too.
+    pub(crate) fn address(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self).addr()
+    }
+
     /// Notes at a flush that the table has passed records by. Where every record goes to every
     /// table, its offsets must then keep up with the others', or it would be taken to lack rows.
     pub(crate) fn note_passed_records(&self) {

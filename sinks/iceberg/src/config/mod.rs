@@ -34,7 +34,7 @@ pub(crate) use self::names::{derived_name, table_name};
 pub(crate) use self::options::TableConfig;
 use self::options::TableOptions;
 pub(crate) use self::partition_by::{PartitionBy, field_name};
-pub(crate) use self::routing::{Piece, Routing, Template};
+pub(crate) use self::routing::{Routing, Segment, Template};
 pub(crate) use self::sort_by::SortBy;
 pub(crate) use self::spill::spilling;
 pub(crate) use self::spread::Spread;

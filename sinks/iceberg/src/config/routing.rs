@@ -22,12 +22,12 @@ pub(crate) enum Routing {
 /// Makes a text from a record.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Template {
-    pub pieces: Vec<Piece>,
+    pub segments: Vec<Segment>,
     pub is_lower_case: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Piece {
+pub(crate) enum Segment {
     Text(String),
     Topic,
     Record,
@@ -39,7 +39,7 @@ pub(crate) enum Piece {
 impl Routing {
     /// Whether a table gets records of some topics only, because its name has the topic in it.
     pub(crate) fn goes_by_topic(&self) -> bool {
-        let has_topic = |template: &Template| template.pieces.contains(&Piece::Topic);
+        let has_topic = |template: &Template| template.segments.contains(&Segment::Topic);
         matches!(self, Self::Named(all) if !all.is_empty() && all.iter().all(has_topic))
     }
 
@@ -53,7 +53,7 @@ impl Routing {
             Values::without_default(settings, &ROUTE_REGEX, listed.as_deref().ok(), regex);
         let (is_dynamic, listed, patterns, regexes) = (is_dynamic?, listed?, patterns?, regexes?);
         let field = settings.text(&ROUTE_FIELD).map(|path| Template {
-            pieces: vec![Piece::Field(path.to_owned())],
+            segments: vec![Segment::Field(path.to_owned())],
             is_lower_case: is_dynamic,
         });
         let has_regex = settings.each(&ROUTE_REGEX).any(|(_, text)| !text.is_empty());
@@ -125,31 +125,31 @@ fn regex(text: &str) -> Result<Option<Regex>, String> {
 
 impl Template {
     fn parse(pattern: &str) -> Result<Self, String> {
-        let mut pieces = Vec::new();
+        let mut segments = Vec::new();
         let mut rest = pattern;
         while let Some((text, after)) = rest.split_once('{') {
             let (inside, after) =
                 after.split_once('}').ok_or_else(|| format!("`{pattern}` lacks a }}"))?;
-            let piece = match inside.split_once(':').map(|(kind, name)| (kind.trim(), name.trim()))
-            {
-                None if inside.trim() == "topic" => Piece::Topic,
-                None if inside.trim() == "record" => Piece::Record,
-                Some(("field", path)) if !path.is_empty() => Piece::Field(path.to_owned()),
-                Some(("header", name)) if !name.is_empty() => Piece::Header(name.to_owned()),
-                _ => {
-                    let known = "{topic}, {record}, {field:a.b} and {header:h}";
-                    return Err(format!("{{{inside}}} is not one of {known}"));
-                }
-            };
-            pieces.extend([Piece::Text(text.to_owned()), piece]);
+            let segment =
+                match inside.split_once(':').map(|(kind, name)| (kind.trim(), name.trim())) {
+                    None if inside.trim() == "topic" => Segment::Topic,
+                    None if inside.trim() == "record" => Segment::Record,
+                    Some(("field", path)) if !path.is_empty() => Segment::Field(path.to_owned()),
+                    Some(("header", name)) if !name.is_empty() => Segment::Header(name.to_owned()),
+                    _ => {
+                        let known = "{topic}, {record}, {field:a.b} and {header:h}";
+                        return Err(format!("{{{inside}}} is not one of {known}"));
+                    }
+                };
+            segments.extend([Segment::Text(text.to_owned()), segment]);
             rest = after;
         }
-        pieces.push(Piece::Text(rest.to_owned()));
-        pieces.retain(|piece| *piece != Piece::Text(String::new()));
+        segments.push(Segment::Text(rest.to_owned()));
+        segments.retain(|segment| *segment != Segment::Text(String::new()));
 
-        let template = Self { pieces, is_lower_case: false };
+        let template = Self { segments, is_lower_case: false };
         let filler = if template.dots() > 0 { "x" } else { "x.x" };
-        let sample = template.pieces.iter().map(|piece| piece.text().unwrap_or(filler));
+        let sample = template.segments.iter().map(|segment| segment.text().unwrap_or(filler));
         derived_name(&sample.collect::<String>())
             .map(|_| template)
             .map_err(|why| format!("`{pattern}` gives names such as this: {why}"))
@@ -157,11 +157,11 @@ impl Template {
 
     /// The dots in its own text. If there are any, no record can add one.
     pub(crate) fn dots(&self) -> usize {
-        self.pieces.iter().filter_map(Piece::text).map(|text| text.matches('.').count()).sum()
+        self.segments.iter().filter_map(Segment::text).map(|text| text.matches('.').count()).sum()
     }
 }
 
-impl Piece {
+impl Segment {
     fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
@@ -174,9 +174,9 @@ mod tests {
     #[test]
     fn a_pattern_is_text_and_placeholders() {
         let template = Template::parse("lake.{ topic }_{field:a.b}").unwrap();
-        let text = |text: &str| Piece::Text(text.into());
-        let expected = [text("lake."), Piece::Topic, text("_"), Piece::Field("a.b".into())];
-        assert_eq!((template.dots(), &template.pieces[..]), (1, &expected[..]));
+        let text = |text: &str| Segment::Text(text.into());
+        let expected = [text("lake."), Segment::Topic, text("_"), Segment::Field("a.b".into())];
+        assert_eq!((template.dots(), &template.segments[..]), (1, &expected[..]));
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub(crate) struct Change {
     pub version: i64,
     pub kind: Kind,
     /// Where its row is, if it has one.
-    pub place: Place,
+    pub place: RowPlace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,12 +41,12 @@ pub(crate) enum Kind {
 
 /// A row in a file. What a file's number refers to depends on who holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(crate) struct RowPlace {
     pub file: u32,
     pub row: u32,
 }
 
-impl Place {
+impl RowPlace {
     /// The place of a row that is in no file.
     pub(crate) const NOWHERE: Self = Self { file: u32::MAX, row: 0 };
 
@@ -95,7 +95,7 @@ impl Changes {
     ) -> Self {
         let numbered = (0..).zip(files.iter_mut().chain(&mut staged)).map(|(number, file)| {
             for (row, tag) in (0..).zip(file.take_tags()) {
-                list[tag as usize].place = Place { file: number, row };
+                list[tag as usize].place = RowPlace { file: number, row };
             }
             Arc::new(file.live())
         });

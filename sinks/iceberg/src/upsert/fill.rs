@@ -9,7 +9,7 @@ use frazil_iceberg_table::data::{DataWriter, Layout, WrittenFile};
 use frazil_iceberg_table::{LiveFile, Result, read};
 use iceberg::spec::NestedFieldRef;
 
-use super::{Place, View};
+use super::{RowPlace, View};
 
 /// The values are large, so few rows are completed at first, and then about this much at a time.
 const FIRST_ROWS: usize = 16;
@@ -18,9 +18,9 @@ const STEP_BYTES: usize = 8 << 20;
 pub(super) struct Patch {
     /// The tag of the completed row.
     pub entry: u32,
-    pub place: Place,
+    pub place: RowPlace,
     /// Each missing column, and the row that has its value.
-    pub sources: Vec<(i32, Place)>,
+    pub sources: Vec<(i32, RowPlace)>,
 }
 
 type Files<'a> = &'a dyn Fn(u32) -> Arc<LiveFile>;
@@ -66,7 +66,7 @@ fn completed(
     files: Files<'_>,
 ) -> Result<Option<RecordBatch>> {
     let columns = layout.schema().as_struct().fields();
-    let places: Vec<Place> = patches.iter().map(|patch| patch.place).collect();
+    let places: Vec<RowPlace> = patches.iter().map(|patch| patch.place).collect();
     let Some(own) = gather(view, &places, columns, files)? else { return Ok(None) };
     let mut arrays = own.columns().to_vec();
     for (column, array) in columns.iter().zip(&mut arrays) {
@@ -88,11 +88,11 @@ fn completed(
 /// The rows at these places, in that order, unless they are far too large for one step.
 fn gather(
     view: &View,
-    places: &[Place],
+    places: &[RowPlace],
     columns: &[NestedFieldRef],
     files: Files<'_>,
 ) -> Result<Option<RecordBatch>> {
-    let sorted = Vec::from_iter(places.iter().copied().collect::<BTreeSet<Place>>());
+    let sorted = Vec::from_iter(places.iter().copied().collect::<BTreeSet<RowPlace>>());
     let (mut batches, mut found, mut bytes) = (Vec::new(), Vec::new(), 0);
     for of_file in sorted.chunk_by(|a, b| a.file == b.file) {
         let positions: Vec<u32> = of_file.iter().map(|place| place.row).collect();

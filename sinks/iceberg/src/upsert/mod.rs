@@ -27,7 +27,7 @@ use frazil_api::{Error, Result};
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{Draft, Inventory, Table, blocking};
 
-pub(crate) use self::change::{Change, Changes, Kind, NO_VERSION, Place, version_at};
+pub(crate) use self::change::{Change, Changes, Kind, NO_VERSION, RowPlace, version_at};
 use self::index::{Index, Update};
 pub(crate) use self::key::{KafkaKey, TableKey, is_ordinal, kafka_key_property};
 pub(crate) use self::placeholder::Gaps;

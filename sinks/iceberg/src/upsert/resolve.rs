@@ -10,7 +10,7 @@ use frazil_iceberg_table::{LiveFile, Result, Revision, RowKey, Scan};
 use super::fill::{self, Patch};
 use super::graves::Graves;
 use super::index::{Entry, Index, Update};
-use super::{Change, Changes, Kind, NO_VERSION, Place, View};
+use super::{Change, Changes, Kind, NO_VERSION, RowPlace, View};
 use crate::notes::Notes;
 use crate::report::ChangeCounts;
 
@@ -61,9 +61,9 @@ struct Play<'a> {
 
 /// The row that a key has at some point of the round.
 struct Current {
-    place: Place,
+    place: RowPlace,
     /// For a partial row, where each of its missing columns has its value.
-    sources: Vec<(i32, Place)>,
+    sources: Vec<(i32, RowPlace)>,
 }
 
 impl<'a> Play<'a> {
@@ -107,7 +107,7 @@ impl<'a> Play<'a> {
     }
 
     /// Plays the changes of one key. Returns false if it ends as a row that cannot be completed.
-    fn key(&mut self, changes: &[Change], stored: &mut Vec<Place>) -> Result<bool> {
+    fn key(&mut self, changes: &[Change], stored: &mut Vec<RowPlace>) -> Result<bool> {
         let key = changes[0].key;
         let mut version = self.index.look_up(key, stored)?;
         if self.is_removed(version, 0) {
@@ -119,7 +119,7 @@ impl<'a> Play<'a> {
         for change in changes.iter().filter(|change| change.kind != Kind::Truncate) {
             let first_file = self.index.next_file_id();
             let place =
-                Place { file: change.place.file.saturating_add(first_file), ..change.place };
+                RowPlace { file: change.place.file.saturating_add(first_file), ..change.place };
             let is_stale =
                 change.is_stale(self.graves.truncated.unwrap_or(NO_VERSION).max(version));
             let is_void = (change.version != NO_VERSION || self.is_emptied)
@@ -137,7 +137,7 @@ impl<'a> Play<'a> {
                 Kind::Row => Some(Current { place, sources: Vec::new() }),
                 Kind::Partial(gaps) => {
                     let source =
-                        |&id: &i32| (id, before.as_ref().map_or(Place::NOWHERE, |b| b.of(id)));
+                        |&id: &i32| (id, before.as_ref().map_or(RowPlace::NOWHERE, |b| b.of(id)));
                     let sources = self.changes.gaps[gaps as usize].iter().map(source).collect();
                     Some(Current { place, sources })
                 }
@@ -182,7 +182,7 @@ impl<'a> Play<'a> {
         for written in &mut revision.files {
             let file = first_file + new_files.len() as u32;
             for (row, entry) in (0..).zip(written.take_tags()) {
-                self.entries[entry as usize].place = Place { file, row };
+                self.entries[entry as usize].place = RowPlace { file, row };
             }
             new_files.push(written.live().into());
         }
@@ -233,7 +233,7 @@ impl<'a> Play<'a> {
 
 impl Current {
     /// Where the value of a column is.
-    fn of(&self, column: i32) -> Place {
+    fn of(&self, column: i32) -> RowPlace {
         self.sources.iter().find(|(id, _)| *id == column).map_or(self.place, |(_, place)| *place)
     }
 }
@@ -246,7 +246,7 @@ struct Dead {
 }
 
 impl Dead {
-    fn add(&mut self, place: Place) {
+    fn add(&mut self, place: RowPlace) {
         if place.is_in_a_file() {
             self.unsorted.push(u64::from(place.file) << 32 | u64::from(place.row));
         }
@@ -255,7 +255,7 @@ impl Dead {
         }
     }
 
-    fn extend(&mut self, places: impl IntoIterator<Item = Place>) {
+    fn extend(&mut self, places: impl IntoIterator<Item = RowPlace>) {
         places.into_iter().for_each(|place| self.add(place));
     }
 

@@ -13,7 +13,7 @@ use super::haul::Part;
 use super::{FastMap, Lane};
 use crate::committer::Committer;
 use crate::report;
-use crate::upsert::{Change, Changes, Kind, Place, TableKey};
+use crate::upsert::{Change, Changes, Kind, RowPlace, TableKey};
 
 pub(super) const CHANGE_BYTES: usize = size_of::<Change>();
 /// What a commit adds to that: the change's entry for the index.
@@ -85,7 +85,7 @@ impl Collapser {
     /// It holds about `limit` bytes of rows at most.
     pub(super) fn add(&mut self, part: Part, limit: usize, files: &mut Files) -> Result<()> {
         let table = &part.lane.table;
-        let log = self.tables.entry(Arc::as_ptr(table).addr()).or_insert_with(|| Log {
+        let log = self.tables.entry(table.address()).or_insert_with(|| Log {
             table: table.clone(),
             key: part.key.clone(),
             held: Vec::new(),
@@ -123,7 +123,7 @@ impl Collapser {
                         rows.push(change.place.row);
                         tags.push(log.changes.len() as u32);
                     }
-                    log.changes.push(Change { place: Place::NOWHERE, ..change });
+                    log.changes.push(Change { place: RowPlace::NOWHERE, ..change });
                 }
                 for (purpose, (picks, tags)) in
                     [(Purpose::Upserts, whole), (Purpose::Staging, partial)]
@@ -140,7 +140,7 @@ impl Collapser {
 
     /// Takes the finished files of rows that it has passed on.
     pub(super) fn add_files(&mut self, lane: &Lane, purpose: Purpose, files: Vec<WrittenFile>) {
-        if let Some(log) = self.tables.get_mut(&Arc::as_ptr(&lane.table).addr()) {
+        if let Some(log) = self.tables.get_mut(&lane.table.address()) {
             (if purpose == Purpose::Staging { &mut log.staged } else { &mut log.files })
                 .extend(files);
         }

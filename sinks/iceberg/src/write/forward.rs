@@ -63,7 +63,7 @@ impl Leaving {
     }
 
     fn of(&mut self, Lane { table, .. }: &Lane) -> (Arc<str>, &mut Vec<Forward>) {
-        let entry = self.0.entry(Arc::as_ptr(table).addr());
+        let entry = self.0.entry(table.address());
         let (_, forwards) = entry.or_insert_with(|| (table.clone(), Vec::new()));
         (witness_of(&table.target.config).into(), forwards)
     }

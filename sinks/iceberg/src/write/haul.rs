@@ -207,7 +207,7 @@ impl Haul {
         if let Some(arrival) = batch.origins().arrival().filter(|own| !own.parts.is_empty()) {
             self.parts.iter_mut().for_each(|part| forward::keep_own_keys(part, arrival));
         }
-        self.parts.sort_by_key(|part| Arc::as_ptr(&part.lane.table));
+        self.parts.sort_by_key(|part| part.lane.table.address());
         let mut screened = Vec::new();
         for parts in self.parts.chunk_by_mut(|a, b| Arc::ptr_eq(&a.lane.table, &b.lane.table)) {
             let table = parts[0].lane.table.clone();

@@ -13,7 +13,7 @@ use super::slot::Plan;
 use crate::committer::Committer;
 use crate::config::{Input, Keyed};
 use crate::schema::{Rules, raw};
-use crate::upsert::{Change, KafkaKey, Kind, NO_VERSION, Place, TableKey, version_at};
+use crate::upsert::{Change, KafkaKey, Kind, NO_VERSION, RowPlace, TableKey, version_at};
 
 /// Makes the changes of one batch.
 pub(super) struct Changer<'a> {
@@ -166,7 +166,7 @@ impl Changer<'_> {
 
     fn push(&mut self, index: u32, key: RowKey, version: i64, kind: Kind) -> &mut Change {
         let order = self.first_order + u64::from(index);
-        self.changes.push_mut(Change { key, order, version, kind, place: Place::NOWHERE })
+        self.changes.push_mut(Change { key, order, version, kind, place: RowPlace::NOWHERE })
     }
 
     fn reject(&mut self, index: u32, reason: Error) -> Result<()> {

@@ -88,7 +88,7 @@ type LaneKey = ([usize; 2], Spread);
 
 impl Lane {
     fn key(&self) -> LaneKey {
-        ([Arc::as_ptr(&self.table).addr(), Arc::as_ptr(&self.layout).addr()], self.spread)
+        ([self.table.address(), Arc::as_ptr(&self.layout).addr()], self.spread)
     }
 
     /// Its writers are so many in a row, from the first number on.

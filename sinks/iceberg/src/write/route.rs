@@ -11,7 +11,7 @@ use frazil_api::{Batch, Error, ErrorKind, Rejects, Result, Route, metadata};
 use super::slot::Slots;
 use super::template::Texts;
 use super::{Picks, forward};
-use crate::config::{Piece, Routing, Template, derived_name};
+use crate::config::{Routing, Segment, Template, derived_name};
 use crate::schema::{is_union, struct_members};
 
 /// The most texts of one template whose tables are remembered, and the longest of them.
@@ -195,7 +195,7 @@ fn arrived(
 }
 
 fn names_record(templates: &[Template]) -> bool {
-    templates.iter().any(|template| template.pieces.contains(&Piece::Record))
+    templates.iter().any(|template| template.segments.contains(&Segment::Record))
 }
 
 /// The slot of a transform's route, or why its records must be rejected.

@@ -34,7 +34,7 @@ impl Slots {
     /// Fails if a record for this table must be rejected.
     pub(super) fn find(&mut self, name: TableIdent, branch: Option<&str>) -> Result<usize> {
         let table = self.tables.find(name, branch)?;
-        Ok(*self.by_address.entry(Arc::as_ptr(&table).addr()).or_insert_with(|| {
+        Ok(*self.by_address.entry(table.address()).or_insert_with(|| {
             self.list.push(Slot::new(table));
             self.list.len() - 1
         }))

@@ -61,7 +61,7 @@ impl Tally {
 
     fn note(&mut self, table: &Arc<Committer>, is_leaving: bool) {
         if is_leaving {
-            self.forwarded.entry(Arc::as_ptr(table).addr()).or_insert_with(|| table.clone());
+            self.forwarded.entry(table.address()).or_insert_with(|| table.clone());
         }
     }
 
@@ -70,7 +70,7 @@ impl Tally {
             return;
         }
         let new = || (table.clone(), table.target.processors.accumulators());
-        let (_, accumulators) = self.tables.entry(Arc::as_ptr(table).addr()).or_insert_with(new);
+        let (_, accumulators) = self.tables.entry(table.address()).or_insert_with(new);
         if is_leaving { accumulators.add_forwarded(rows) } else { accumulators.add(rows) }
     }
 }

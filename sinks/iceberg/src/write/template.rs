@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 use frazil_api::{Batch, Error, Result, metadata};
 use uuid::Uuid;
 
-use crate::config::{Piece, Template};
+use crate::config::{Segment, Template};
 use crate::schema::{Rules, is_uuid};
 
 /// A template, made ready for one batch.
@@ -28,14 +28,14 @@ enum Part<'a> {
 impl<'a> Texts<'a> {
     pub(super) fn new(template: &'a Template, batch: &'a Batch, rules: Rules) -> Self {
         let has_namespace = template.dots() > 0;
-        let parts = template.pieces.iter().map(|piece| {
-            Ok(match piece {
-                Piece::Text(text) => Part::Fixed(text.into()),
-                Piece::Topic if has_namespace => {
+        let parts = template.segments.iter().map(|segment| {
+            Ok(match segment {
+                Segment::Text(text) => Part::Fixed(text.into()),
+                Segment::Topic if has_namespace => {
                     Part::Fixed(batch.topic().replace('.', "_").into())
                 }
-                Piece::Topic => Part::Fixed(Cow::Borrowed(batch.topic())),
-                Piece::Record => {
+                Segment::Topic => Part::Fixed(Cow::Borrowed(batch.topic())),
+                Segment::Record => {
                     let name = batch.values().schema_ref().metadata().get(metadata::RECORD);
                     let name = name
                         .filter(|name| !name.is_empty())
@@ -43,8 +43,8 @@ impl<'a> Texts<'a> {
                     let short = name.rsplit('.').next().filter(|_| has_namespace);
                     Part::Fixed(short.unwrap_or(name).into())
                 }
-                Piece::Field(path) => Part::Column(path, column(batch, path, rules)?),
-                Piece::Header(name) => Part::Header(name),
+                Segment::Field(path) => Part::Column(path, column(batch, path, rules)?),
+                Segment::Header(name) => Part::Header(name),
             })
         });
         Self { batch, parts: parts.collect(), text: String::new() }

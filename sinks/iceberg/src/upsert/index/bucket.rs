@@ -4,7 +4,7 @@
 
 use frazil_iceberg_table::RowKey;
 
-use crate::upsert::{NO_VERSION, Place};
+use crate::upsert::{NO_VERSION, RowPlace};
 
 /// What SQLite keeps within a page of 4 KiB.
 const MAX_BYTES: usize = 4050;
@@ -14,13 +14,17 @@ const MAX_BYTES: usize = 4050;
 pub(crate) struct Entry {
     pub key: RowKey,
     /// For a deleted key there is no file, and the row is the time of its death in seconds.
-    pub place: Place,
+    pub place: RowPlace,
     pub version: i64,
 }
 
 impl Entry {
     pub(crate) fn deleted(key: RowKey, version: i64, time_ms: i64) -> Self {
-        Self { key, version, place: Place { row: (time_ms / 1000 + 1) as u32, ..Place::NOWHERE } }
+        Self {
+            key,
+            version,
+            place: RowPlace { row: (time_ms / 1000 + 1) as u32, ..RowPlace::NOWHERE },
+        }
     }
 
     /// Whether it is for a deleted key whose version counts, given the earliest time that does.
@@ -75,7 +79,7 @@ impl Packing {
             let word = |at: usize| u64::from_le_bytes(words[at]);
             Entry {
                 key: RowKey(word(0), word(1)),
-                place: Place { file: (word(2) >> 32) as u32, row: word(2) as u32 },
+                place: RowPlace { file: (word(2) >> 32) as u32, row: word(2) as u32 },
                 version: if self.has_versions { word(3).cast_signed() } else { NO_VERSION },
             }
         }));

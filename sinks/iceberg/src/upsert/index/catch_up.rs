@@ -18,7 +18,7 @@ use super::store::Store;
 use super::{Entry, needed};
 use crate::schema::raw;
 use crate::upsert::graves::{Graves, Link};
-use crate::upsert::{Place, View, version_at};
+use crate::upsert::{RowPlace, View, version_at};
 
 /// Entries that do not fit into memory are set aside in 2 to the power of this many ranges of keys.
 const RANGE_BITS: u32 = 10;
@@ -141,7 +141,7 @@ fn read_keys(
             if deleted.next_if_eq(&row).is_none() && of_key.iter().all(|column| column.is_valid(at))
             {
                 let version = version_at(versions.as_ref(), at);
-                intake.push(Entry { key, place: Place { file, row }, version })?;
+                intake.push(Entry { key, place: RowPlace { file, row }, version })?;
             }
         }
         first += keys.len() as u32;

@@ -20,7 +20,7 @@ pub(super) use self::bucket::Entry;
 use self::bucket::{Packing, rank};
 use self::store::Store;
 use super::graves::{Link, forgotten_before_ms};
-use super::{NO_VERSION, Place, View};
+use super::{NO_VERSION, RowPlace, View};
 
 type Fast = foldhash::fast::RandomState;
 
@@ -88,7 +88,7 @@ impl Index {
     }
 
     /// Lists the rows of a key, and returns its version. It is quickest for keys in order.
-    pub(super) fn look_up(&mut self, key: RowKey, rows: &mut Vec<Place>) -> Result<i64> {
+    pub(super) fn look_up(&mut self, key: RowKey, rows: &mut Vec<RowPlace>) -> Result<i64> {
         if !self.bucket.1.contains(&rank(key)) {
             self.bucket.1 = rank(key)..=self.store.bucket(rank(key), &mut self.bucket.0)?;
         }
@@ -120,7 +120,7 @@ impl Index {
         Ok(())
     }
 
-    fn is_live(&mut self, Place { file, row }: Place) -> Result<bool> {
+    fn is_live(&mut self, RowPlace { file, row }: RowPlace) -> Result<bool> {
         Ok(self.files.contains_key(&file) && !self.deleted(file)?.contains(row))
     }
 
