@@ -138,7 +138,11 @@ impl View {
 mod tests {
     use std::sync::Arc;
 
-    use arrow_array::{Int32Array, Int64Array, StringArray};
+    use arrow_array::{
+        BinaryArray, BooleanArray, Date32Array, Decimal128Array, FixedSizeBinaryArray, Int32Array,
+        Int64Array, StringArray, Time64MicrosecondArray, TimestampMicrosecondArray,
+        TimestampNanosecondArray,
+    };
 
     use super::*;
 
@@ -156,6 +160,35 @@ mod tests {
             keys([Arc::new(Int32Array::from(vec![0, -7]).slice(1, 1)), texts([Some("é")])]);
         assert_eq!(narrow, keys([Arc::new(Int64Array::from(vec![-7])), texts([Some("é")])]));
         assert_eq!(narrow, [RowKey(4310418441881324599, 12900788924321811887)]);
+    }
+
+    fn fixed(bytes: &[u8]) -> ArrayRef {
+        Arc::new(FixedSizeBinaryArray::try_from_iter(std::iter::once(bytes)).unwrap())
+    }
+
+    /// The value is that of another implementation of SipHash, over the layout in the docs.
+    #[test]
+    fn each_type_of_key_keeps_its_hash() {
+        let decimals = Decimal128Array::from(vec![-12345_i128]).with_precision_and_scale(9, 2);
+        let uuid: Vec<u8> = (0..16).collect();
+        let row = keys([
+            Arc::new(BooleanArray::from(vec![true])),
+            Arc::new(Int32Array::from(vec![-1])),
+            Arc::new(Int64Array::from(vec![-2])),
+            Arc::new(decimals.unwrap()),
+            Arc::new(Date32Array::from(vec![-3])),
+            Arc::new(Time64MicrosecondArray::from(vec![4])),
+            Arc::new(TimestampMicrosecondArray::from(vec![5])),
+            Arc::new(TimestampMicrosecondArray::from(vec![6]).with_timezone_utc()),
+            Arc::new(TimestampNanosecondArray::from(vec![7])),
+            Arc::new(TimestampNanosecondArray::from(vec![8]).with_timezone_utc()),
+            texts([Some("é")]),
+            fixed(&uuid),
+            fixed(b"abc"),
+            Arc::new(BinaryArray::from_iter_values([[0_u8, 255]])),
+            texts([None]),
+        ]);
+        assert_eq!(row, [RowKey(1401763362839533354, 9546783947296718267)]);
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub(super) struct Link {
 struct Header {
     v: u32,
     previous: Option<Link>,
+    /// The keys that follow.
+    count: usize,
 }
 
 /// What a snapshot stores that deletes no key. Each says it again, since the table's property would
@@ -72,7 +74,7 @@ impl Graves {
     /// Writes the next file.
     pub(super) fn add(&mut self, view: &View, keys: &[(RowKey, i64)]) -> Result<()> {
         let previous = self.newest.take().filter(|link| !link.has_expired(view));
-        let bytes = encode(&Header { v: VERSION, previous }, keys);
+        let bytes = encode(&Header { v: VERSION, previous, count: keys.len() }, keys);
         let file = view.table.new_metadata_file("", ENDING)?;
         view.table.storage.write_now(&file, &bytes)?;
         self.newest = Some(Link { file, time_ms: Utc::now().timestamp_millis() });
@@ -137,11 +139,19 @@ fn encode(header: &Header, keys: &[(RowKey, i64)]) -> Vec<u8> {
 fn decode(bytes: &[u8]) -> frazil_api::Result<(Header, Vec<(RowKey, i64)>)> {
     let mut parts = bytes.splitn(2, |&byte| byte == b'\n');
     let header = String::from_utf8_lossy(parts.next().unwrap_or_default());
-    let (entries, _) = parts.next().unwrap_or_default().as_chunks::<24>();
+    let header: Header = parse_versioned(&header, VERSION)?;
+    let (entries, rest) = parts.next().unwrap_or_default().as_chunks::<24>();
+    if entries.len() != header.count || !rest.is_empty() {
+        return Err(frazil_api::Error::fatal(format!(
+            "damaged, and must be restored: its length is not that of the {} deleted keys that \
+             it counts",
+            header.count
+        )));
+    }
     let keys = entries.iter().filter_map(|entry| {
         Some((RowKey::from_bytes(*entry.first_chunk()?), i64::from_le_bytes(*entry.last_chunk()?)))
     });
-    Ok((parse_versioned(&header, VERSION)?, keys.collect()))
+    Ok((header, keys.collect()))
 }
 
 #[cfg(test)]
@@ -154,10 +164,20 @@ mod tests {
         let graves: Graves = parse_versioned(pointer, VERSION).unwrap();
         assert_eq!(graves.notes("b").properties["frazil.deleted-keys@b"], pointer);
 
-        let mut file = br#"{"v":1,"previous":{"file":"/t/a","time-ms":5}}"#.to_vec();
+        let mut file = br#"{"v":1,"previous":{"file":"/t/a","time-ms":5},"count":1}"#.to_vec();
         file.push(b'\n');
         file.extend([2_u64, 1, 10].map(u64::to_le_bytes).concat());
         let (header, keys) = decode(&file).unwrap();
         assert_eq!((&keys[..], encode(&header, &keys)), (&[(RowKey(1, 2), 10)][..], file));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_anywhere_is_refused() {
+        let header = Header { v: VERSION, previous: None, count: 2 };
+        let file = encode(&header, &[(RowKey(1, 2), 10), (RowKey(3, 4), 11)]);
+        for length in 0..file.len() {
+            let error = decode(&file[..length]).err().unwrap().to_string();
+            assert!(error.contains("damaged, and must be restored"), "{length}: {error}");
+        }
     }
 }

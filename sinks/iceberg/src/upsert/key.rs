@@ -80,7 +80,7 @@ impl TableKey {
         let version =
             keyed.version_column.iter().find_map(|name| rules.column_id(table, name).ok());
         let version = version.map(|id| Column::of(table, id, "version", is_ordinal)).transpose()?;
-        let identity = columns.iter().map(Column::signature).collect::<Vec<_>>().join(",");
+        let identity = identity(&columns);
         let (table, is_kafka_key) = (table.uuid, kafka_key.is_some());
         Ok((!columns.is_empty()).then_some(Self {
             table,
@@ -124,6 +124,10 @@ impl TableKey {
     }
 }
 
+fn identity(columns: &[Column]) -> String {
+    columns.iter().map(Column::signature).collect::<Vec<_>>().join(",")
+}
+
 fn is_exact(ty: &PrimitiveType) -> bool {
     !matches!(ty, PrimitiveType::Float | PrimitiveType::Double)
 }
@@ -158,7 +162,8 @@ impl Column {
         }
     }
 
-    /// It stays the same when the column is widened.
+    /// It stays the same when the column is widened. Tables store it with their deleted keys, which
+    /// are forgotten if it changes.
     fn signature(&self) -> String {
         match &self.ty {
             PrimitiveType::Int => format!("{}:long", self.id),
@@ -239,9 +244,51 @@ impl KafkaKey {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn version_1_is_written_unchanged() {
-        let (key, value) = super::kafka_key_property(vec!["a".into(), "b".into()]);
+        let (key, value) = kafka_key_property(vec!["a".into(), "b".into()]);
         assert_eq!((&*key, &*value), ("frazil.kafka-key", r#"{"v":1,"columns":["a","b"]}"#));
+    }
+
+    fn column(id: i32, ty: PrimitiveType) -> Column {
+        Column { id, ty, names: Vec::new() }
+    }
+
+    #[test]
+    fn each_type_of_key_keeps_its_signature() {
+        let cases = [
+            (PrimitiveType::Boolean, "7:boolean"),
+            (PrimitiveType::Int, "7:long"),
+            (PrimitiveType::Long, "7:long"),
+            (PrimitiveType::Decimal { precision: 9, scale: 2 }, "7:decimal"),
+            (PrimitiveType::Date, "7:date"),
+            (PrimitiveType::Time, "7:time"),
+            (PrimitiveType::Timestamp, "7:timestamp"),
+            (PrimitiveType::Timestamptz, "7:timestamptz"),
+            (PrimitiveType::TimestampNs, "7:timestamp_ns"),
+            (PrimitiveType::TimestamptzNs, "7:timestamptz_ns"),
+            (PrimitiveType::String, "7:string"),
+            (PrimitiveType::Uuid, "7:uuid"),
+            (PrimitiveType::Fixed(3), "7:fixed(3)"),
+            (PrimitiveType::Binary, "7:binary"),
+        ];
+        for (ty, signature) in cases {
+            assert_eq!(column(7, ty).signature(), signature);
+        }
+    }
+
+    #[test]
+    fn a_composite_key_with_a_version_keeps_its_signature() {
+        let columns = vec![column(1, PrimitiveType::Int), column(2, PrimitiveType::String)];
+        let key = TableKey {
+            table: Uuid::nil(),
+            identity: identity(&columns),
+            columns,
+            version: Some(column(5, PrimitiveType::Timestamptz)),
+            is_kafka_key: false,
+        };
+        assert_eq!(key.signature(), "1:long,2:string by 5:timestamptz");
     }
 }
