@@ -84,6 +84,22 @@ def test_a_lost_or_damaged_index_is_rebuilt(scenario, damage):
     assert report["files_read"] >= 4
 
 
+@pytest.mark.parametrize("other", ["format", "release", "boot"])
+def test_an_index_with_another_seal_is_rebuilt(scenario, other):
+    feed = Feed(scenario)
+    model = fill(feed)
+    feed.stop()
+    (index,) = feed.index_files()
+    seal = index.with_suffix(".seal")
+    parts = dict(zip(["format", "release", "boot"], seal.read_text().split(" "), strict=True))
+    seal.write_text(" ".join((parts | {other: "0"}).values()))
+
+    feed.restart()
+
+    report = prove_index(feed, model)
+    assert (report["keys"], report["rebuilds"]) == (KEYS, 1)
+
+
 def test_an_index_from_an_old_backup_catches_up(scenario):
     feed = Feed(scenario)
     feed.apply(put(0, 9), put(1, 9), put(2, 9))

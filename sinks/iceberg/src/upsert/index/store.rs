@@ -1,7 +1,8 @@
 //! The index's SQLite file.
 //!
 //! It has no journal and is never synced, since it can be made again. A seal beside it says that
-//! its last write was finished since the machine started. Without that, it starts empty.
+//! its last write was finished by this release, since the machine started. Without that, it starts
+//! empty.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -19,7 +20,8 @@ use serde::{Deserialize, Serialize};
 use super::bucket::{Entry, Packing, checked, rank};
 use crate::upsert::graves::Link;
 
-/// It is part of the seal, so an index in any other format is built anew.
+/// It is part of the seal, so an index in any other format is built anew. So is the release, which
+/// keeps a change of format harmless even if this is not raised.
 const VERSION: u32 = 1;
 const LAYOUT: &str = "
     PRAGMA page_size = 4096; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -35,7 +37,8 @@ const MAX_JOINED: usize = 16_384;
 /// Where the kernel names no boot, a seal is good for this process only.
 static SEAL: LazyLock<String> = LazyLock::new(|| {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    format!("{VERSION} {}", boot.unwrap_or_else(|_| uuid::Uuid::new_v4().to_string()))
+    let boot = boot.unwrap_or_else(|_| uuid::Uuid::new_v4().to_string());
+    format!("{VERSION} {} {boot}", env!("CARGO_PKG_VERSION"))
 });
 
 #[derive(Default, Serialize, Deserialize)]
