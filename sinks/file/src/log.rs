@@ -193,6 +193,19 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn version_1_is_found_at_its_paths() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().to_str().unwrap();
+        let storage = Storage::default();
+        for (path, text) in [("commits/0000000007.json", SAMPLE_V1), ("staging/w0-1.jsonl", "{}")] {
+            storage.write_now(&format!("{root}/_frazil/c/{path}"), text.as_bytes()).unwrap();
+        }
+
+        assert_eq!(Log::new(&storage, root, "c").settled_head().await.unwrap().number, 7);
+        assert!(folder.path().join("t/0000000007-w0-1.jsonl").exists());
+    }
+
+    #[tokio::test]
     async fn a_worker_that_slept_past_the_kept_commits_publishes_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let log = Log::new(&Storage::default(), folder.path().to_str().unwrap(), "c");

@@ -47,4 +47,11 @@ mod tests {
         assert_eq!(key, "frazil.sort-by.c");
         assert_eq!(value, r#"{"v":1,"by":"a asc nulls first, day(at) desc nulls last"}"#);
     }
+
+    #[test]
+    fn each_transform_keeps_its_normal_form() {
+        let option = "identity(a),YEARS(b),months( c ),Hours(d),truncate(e,4)";
+        let (_, value) = property(PARTITION_BY, "c", &PartitionBy::parse(option).unwrap());
+        assert_eq!(value, r#"{"v":1,"by":"a, year(b), month(c), hour(d), truncate(e, 4)"}"#);
+    }
 }

@@ -135,4 +135,11 @@ mod tests {
         assert_eq!(ledger.change.as_ref().unwrap().starts(), [(Partition::new("t", 3), 40)].into());
         assert_eq!(serde_json::to_string(&ledger).unwrap(), sample);
     }
+
+    #[test]
+    fn a_pending_order_of_version_1_is_read_and_written_unchanged() {
+        let sample = r#"{"v":1,"tables":[],"change":{"epoch":1,"is-pending":true,"topic-ids":{},"starts":{},"replaced":[{"name":"a.b","branch":"main","uuid":"00000000-0000-4000-8000-000000000001"}],"taken-over":[{"name":"a.c","branch":"audit","uuid":"00000000-0000-4000-8000-000000000002"}]}}"#;
+        let ledger: Ledger = parse_versioned(sample, VERSION).unwrap();
+        assert_eq!(serde_json::to_string(&ledger).unwrap(), sample);
+    }
 }

@@ -375,6 +375,14 @@ mod tests {
     }
 
     #[test]
+    fn the_optional_fields_of_version_1_are_read_and_written_unchanged() {
+        let sample = r#"{"v":1,"epoch":2,"topics":{"r":{"id":"B","next":{"0":3},"is-repartition":true,"spread-over":4},"t":{"id":"A","next":{"0":30},"repeat-until":{"0":40},"revisits":{"0":1},"successor":"d"}},"sequence-number":9,"timestamp-ms":900,"first":[3,300]}"#;
+        let checkpoint = Checkpoint::parse(sample).unwrap();
+        let [summary, _] = Place::new("c", "main").entries(checkpoint, stamp(9).unwrap());
+        assert_eq!(summary["frazil.offsets.c"], sample);
+    }
+
+    #[test]
     fn a_newer_or_damaged_format_stops_the_connector() {
         assert!(Checkpoint::parse(r#"{"v":2}"#).unwrap_err().to_string().contains("upgrade"));
         assert!(

@@ -4,6 +4,7 @@
 mod model;
 mod old_sinks;
 mod processors;
+mod properties;
 mod protocol;
 mod routes;
 

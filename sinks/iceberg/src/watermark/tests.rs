@@ -253,7 +253,7 @@ fn the_statistics_of_many_rows_fit_into_a_kilobyte_and_many_late_ones_are_estima
 
 #[test]
 fn version_1_of_the_frontiers_is_read_and_written_unchanged() {
-    let text = r#"{"v":1,"epoch":2,"mark":5,"snapshot-ended":4,"topics":{"t":{"id":"A","partitions":[{"recent":[7,5],"idle-at":9},{},{"snapshot":3}]}}}"#;
+    let text = r#"{"v":1,"epoch":2,"mark":5,"snapshot-ended":4,"topics":{"t":{"id":"A","partitions":[{"recent":[7,5],"idle-at":9},{},{"snapshot":3}]}},"transit":{"arrived":5,"next":9,"awaited":{"0":40},"later":{"0":50,"1":7}}}"#;
     let table =
         Memory { kept: [("frazil.frontiers.c".into(), text.into())].into(), ..Memory::default() };
     assert_eq!(Frontiers::stored(&table, "c").unwrap().unwrap().text(), text);
