@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use frazil_api::{Bookmark, Error, Partition, Result};
+use frazil_api::internal::Bookmark;
+use frazil_api::{Error, Partition, Result};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::{Offset, TopicPartitionList};
 

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{
-    Config, Error, Key, Kind, REPARTITION_DRAIN, REPARTITION_TOPIC, Refused, Settings, stable_hash,
-};
+use frazil_api::internal::{REPARTITION_DRAIN, REPARTITION_TOPIC, stable_hash};
+use frazil_api::{Config, Error, Key, Kind, Refused, Settings};
 use rdkafka::ClientConfig;
 use regex::Regex;
 

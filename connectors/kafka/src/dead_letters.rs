@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{
-    Context, DeadLetter, DeadLetterQueue, Error, Key, Kind, Origins, Refused, Result, Settings,
-};
+use frazil_api::internal::DeadLetterQueue;
+use frazil_api::{Context, DeadLetter, Error, Key, Kind, Origins, Refused, Result, Settings};
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};

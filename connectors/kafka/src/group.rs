@@ -5,10 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use frazil_api::{
-    Bookmark, Bounds, Error, Log, Membership, Offsets, Partition, Reader, Rebalance, Repartitioner,
-    Result, Survey, Surveyor, TopicIds, async_trait,
-};
+use frazil_api::internal::{Bookmark, Bounds, Log, Membership, Reader, Rebalance, Repartitioner};
+use frazil_api::{Error, Offsets, Partition, Result, Survey, Surveyor, TopicIds, async_trait};
 use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};

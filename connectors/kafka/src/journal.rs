@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use frazil_api::{
-    Config, Error, Journal, Key, Kind, Partition, Reader, Result, Settings, async_trait,
-};
+use frazil_api::internal::{Journal, Reader};
+use frazil_api::{Config, Error, Key, Kind, Partition, Result, Settings, async_trait};
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult};

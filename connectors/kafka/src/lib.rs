@@ -23,10 +23,8 @@ mod topics;
 
 use std::sync::Arc;
 
-use frazil_api::{
-    Config, Context, DeadLetterQueue, Key, Log, Membership, Origins, Plugin, Refused, Result,
-    Settings, Source, SourcePlugin, async_trait,
-};
+use frazil_api::internal::{DeadLetterQueue, Log, Membership, Source, SourcePlugin};
+use frazil_api::{Config, Context, Key, Origins, Plugin, Refused, Result, Settings, async_trait};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use crate::client::{Observer, TIMEOUT};

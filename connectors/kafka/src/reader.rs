@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, Fetch, Offsets, Partition, Reader, RecordsBuilder, Result};
+use frazil_api::internal::{Fetch, Reader};
+use frazil_api::{Error, Offsets, Partition, RecordsBuilder, Result};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;

@@ -53,6 +53,7 @@ impl Context {
 
     /// Gives the connector's sink commit processors to run.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_commit_processors(self, commit_processors: Vec<PerTable>) -> Self {
         Self { commit_processors, ..self }
     }
@@ -64,6 +65,7 @@ impl Context {
 
     /// Limits what the connector may do with local files.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_local_rules(self, local_rules: LocalRules) -> Self {
         Self { local_rules, ..self }
     }

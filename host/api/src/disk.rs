@@ -28,6 +28,7 @@ impl DiskBudget {
     }
 
     /// Whether a path is named as [`Self::new_path`] names them. The host removes those at start-up.
+    #[doc(hidden)]
     pub fn is_scratch_file(path: &Path) -> bool {
         let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
         path.extension().is_some_and(|found| found == EXTENSION)

@@ -27,12 +27,19 @@ pub struct Error {
     message: String,
     remedy: Option<&'static str>,
     postponed: Option<usize>,
+    is_homeless: bool,
 }
 
 impl Error {
     /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), remedy: None, postponed: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            remedy: None,
+            postponed: None,
+            is_homeless: false,
+        }
     }
 
     /// Makes an [`ErrorKind::Retry`] error.
@@ -47,6 +54,7 @@ impl Error {
     }
 
     /// The index of the record, if this is a [postponement](Self::postponed).
+    #[doc(hidden)]
     pub fn postponed_index(&self) -> Option<usize> {
         self.postponed
     }
@@ -59,6 +67,18 @@ impl Error {
     /// Makes an [`ErrorKind::Record`] error.
     pub fn record(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Record, message)
+    }
+
+    /// Makes the [`ErrorKind::Record`] error of a record whose target is absent or retired.
+    #[doc(hidden)]
+    pub fn homeless(message: impl fmt::Display) -> Self {
+        Self { is_homeless: true, ..Self::record(message) }
+    }
+
+    /// Whether it was made by [`Self::homeless`].
+    #[doc(hidden)]
+    pub fn is_homeless(&self) -> bool {
+        self.is_homeless
     }
 
     /// Makes an [`ErrorKind::Fatal`] error.

@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 
-use crate::{Reader, Result};
+use crate::Result;
+use crate::internal::Reader;
 
 /// A log with one order for all, of which only each key's last record need be kept.
 #[async_trait]

@@ -13,6 +13,9 @@
 //!
 //! This crate depends on nothing of Kafka, Avro, Iceberg or HTTP, though it uses Kafka Connect's
 //! words.
+//!
+//! A plugin that uses only what these pages show builds against every later release. Take Arrow
+//! from [`arrow_array`] and [`arrow_schema`] here, since its version follows Frazil's.
 
 mod audit;
 mod batch;
@@ -38,7 +41,6 @@ mod sink;
 mod source;
 
 pub use async_trait::async_trait;
-pub use audit::{Audit, Finding, Meter, Reading};
 pub use batch::Batch;
 pub use checkpoint::Checkpoint;
 pub use commit::{
@@ -48,29 +50,36 @@ pub use commit::{
 pub use config::{Config, ConfigError, Key, Kind, Refused, Settings};
 pub use context::{Context, LocalRules, MemoryState, StateStore};
 pub use convert::{Converted, Converter, PerTask, Predicate, Rejects, Transform};
-pub use dead_letter::{DeadLetter, DeadLetterQueue, Stage};
+pub use dead_letter::{DeadLetter, Stage};
 pub use disk::DiskBudget;
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::{Exchange, Parcel};
-pub use journal::Journal;
 pub use memory::{Charge, MemoryAccount, MemoryBudget};
 pub use metric::{Metric, MetricKind, Sample};
 pub use offsets::{Offsets, Partition, TopicIds};
 pub use plugin::{
     CommitProcessorPlugin, ConverterPlugin, Plugin, Plugins, PredicatePlugin, SinkPlugin,
-    SourcePlugin, TransformPlugin,
+    TransformPlugin,
 };
 pub use records::{Origins, Part, Record, Records, RecordsBuilder};
-pub use repartition::{
-    Arrival, Forward, Forwarder, REPARTITION_DRAIN, REPARTITION_TOPIC, Repartitioner, stable_hash,
-};
 pub use route::{Distribution, Route};
 pub use sink::{
     Claim, ExistingRows, Maintenance, OffsetChange, Progress, Sink, SinkSession, SinkWriter,
     StoredOffsets,
 };
-pub use source::{
-    Bookmark, Bounds, Fetch, Log, Membership, Reader, Rebalance, Source, Survey, SurveyedTopic,
-    Surveyor,
-};
-pub use {arrow_array, arrow_schema};
+pub use source::{Survey, SurveyedTopic, Surveyor};
+pub use {arrow_array, arrow_schema, serde_json};
+
+/// For Frazil's own crates: the source, repartitioning and audits. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::audit::{Audit, Finding, Meter, Reading};
+    pub use crate::dead_letter::DeadLetterQueue;
+    pub use crate::journal::Journal;
+    pub use crate::plugin::SourcePlugin;
+    pub use crate::repartition::{
+        Arrival, Forward, Forwarder, REPARTITION_DRAIN, REPARTITION_TOPIC, Repartitioner,
+        stable_hash,
+    };
+    pub use crate::source::{Bookmark, Bounds, Fetch, Log, Membership, Reader, Rebalance, Source};
+}

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::internal::Source;
 use crate::{
-    Context, Converter, Key, Part, PerTable, PerTask, Predicate, Refused, Settings, Sink, Source,
-    Transform,
+    Context, Converter, Key, Part, PerTable, PerTask, Predicate, Refused, Settings, Sink, Transform,
 };
 
 /// What every plugin says about itself.
@@ -96,21 +96,28 @@ pub trait CommitProcessorPlugin: Plugin {
 #[non_exhaustive]
 pub struct Plugins {
     /// The source of every connector.
+    #[doc(hidden)]
     pub source: Arc<dyn SourcePlugin>,
     /// The converters. The first is the default.
+    #[doc(hidden)]
     pub converters: Vec<Arc<dyn ConverterPlugin>>,
     /// The transforms.
+    #[doc(hidden)]
     pub transforms: Vec<Arc<dyn TransformPlugin>>,
     /// The predicates.
+    #[doc(hidden)]
     pub predicates: Vec<Arc<dyn PredicatePlugin>>,
     /// The sinks.
+    #[doc(hidden)]
     pub sinks: Vec<Arc<dyn SinkPlugin>>,
     /// The commit processors that a config can add to those of its sink.
+    #[doc(hidden)]
     pub commit_processors: Vec<Arc<dyn CommitProcessorPlugin>>,
 }
 
 impl Plugins {
     /// Starts a list with its source.
+    #[doc(hidden)]
     pub fn new(source: impl SourcePlugin + 'static) -> Self {
         Self {
             source: Arc::new(source),

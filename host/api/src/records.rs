@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Arrival, Exchange, Partition};
+use crate::internal::Arrival;
+use crate::{Exchange, Partition};
 
 /// The half of a record that a converter reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +90,7 @@ impl Origins {
 
     /// Set if the records have come through the repartition topic. A sink must then go by its
     /// offsets there to tell which of them it has.
+    #[doc(hidden)]
     pub fn arrival(&self) -> Option<&Arrival> {
         self.arrival.as_ref()
     }
@@ -199,6 +201,7 @@ impl<'a> RecordsBuilder<'a> {
     }
 
     /// Ends a list of records that have come through the repartition topic.
+    #[doc(hidden)]
     pub fn arrive(mut self, arrival: Arrival) -> Records<'a> {
         self.origins.arrival = Some(arrival);
         self.finish()

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Bookmark, Key, Kind, Offsets, Partition, Records, Result};
+use crate::internal::Bookmark;
+use crate::{Key, Kind, Offsets, Partition, Records, Result};
 
 /// A hash that is the same on every machine and in every version.
 pub fn stable_hash(text: &str) -> u64 {

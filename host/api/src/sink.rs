@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::internal::{Audit, Forward, Log};
 use crate::{
-    Audit, Batch, DeadLetter, Error, Exchange, Forward, Log, Offsets, Parcel, Partition, Rejects,
-    Result, Sample, Surveyor, TopicIds,
+    Batch, DeadLetter, Error, Exchange, Offsets, Parcel, Partition, Rejects, Result, Sample,
+    Surveyor, TopicIds,
 };
 
 /// A connector's destination.
@@ -36,7 +37,8 @@ pub trait Sink: Send + Sync {
         Duration::ZERO
     }
 
-    /// Whether it knows the [repartition topic](crate::REPARTITION_TOPIC).
+    /// Whether it knows the [repartition topic](crate::internal::REPARTITION_TOPIC).
+    #[doc(hidden)]
     fn repartitions(&self) -> bool {
         false
     }
@@ -119,6 +121,7 @@ pub trait Sink: Send + Sync {
     ///
     /// The claim has all the connector's partitions. `floors` has, each with its epoch, the offsets
     /// before which every target was said to have its records when this was called.
+    #[doc(hidden)]
     async fn audit(
         &self,
         claim: &Claim,
@@ -189,11 +192,14 @@ pub struct Claim {
     pub surveyor: Option<Arc<dyn Surveyor>>,
     /// The partitions whose bookmark the host has not marked as its own yet, with the offset that
     /// another program has left there. The sink may be taking over from that program.
+    #[doc(hidden)]
     pub inherited: BTreeMap<Partition, Option<i64>>,
     /// The source, for a look at what that program has left.
+    #[doc(hidden)]
     pub log: Option<Arc<dyn Log>>,
     /// The [tags](Forward::tag) of the targets for which a round that was never committed has
     /// forwarded records. Reading them again forwards none twice, but would write them twice.
+    #[doc(hidden)]
     pub forwarded: BTreeSet<String>,
 }
 
@@ -245,6 +251,7 @@ pub trait SinkWriter: Send {
 
     /// The records of the last write that are to go through the repartition topic. They are there
     /// for good by the time of the round's commit.
+    #[doc(hidden)]
     fn take_forwards(&mut self) -> Vec<Forward> {
         Vec::new()
     }
@@ -303,9 +310,11 @@ pub struct Progress {
     /// Whether an operator has given targets up, so that their offsets are not missed.
     pub has_retired_targets: bool,
     /// Whether the partition loses only records that every target has passed.
+    #[doc(hidden)]
     pub is_purged: bool,
     /// The lowest next offset among the targets that get every record through the repartition
     /// topic. One that is behind what was once stored cannot catch up from the source.
+    #[doc(hidden)]
     pub lowest_forwarded: Option<i64>,
     /// The offset from which a target needs the records again, whatever the host has noted.
     pub replay_from: Option<i64>,

@@ -7,9 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use crate::{
-    DeadLetterQueue, Error, Offsets, Origins, Partition, Records, Repartitioner, Result, TopicIds,
-};
+use crate::internal::{DeadLetterQueue, Repartitioner};
+use crate::{Error, Offsets, Origins, Partition, Records, Result, TopicIds};
 
 /// A connector's partitioned log.
 #[async_trait]
@@ -54,7 +53,7 @@ pub trait Membership: Log {
         Ok(())
     }
 
-    /// Starts a claim's use of the [repartition topic](crate::REPARTITION_TOPIC), if there is one.
+    /// Starts a claim's use of the [repartition topic](crate::internal::REPARTITION_TOPIC), if there is one.
     /// Its partitions are dealt out with the connector's others.
     async fn repartitioner(
         &self,

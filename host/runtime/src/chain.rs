@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use fail::fail_point;
-use frazil_api::{
-    DeadLetter, DeadLetterQueue, Error, ErrorKind, Part, Records, Result, SinkWriter, Stage,
-};
+use frazil_api::internal::DeadLetterQueue;
+use frazil_api::{DeadLetter, Error, ErrorKind, Part, Records, Result, SinkWriter, Stage};
 
 use crate::forwarding::Forwarding;
 use crate::pipeline::Pipeline;

@@ -5,7 +5,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use frazil_api::{Error, ErrorKind, Membership, Offsets, Partition, Rebalance, Result};
+use frazil_api::internal::{Membership, Rebalance};
+use frazil_api::{Error, ErrorKind, Offsets, Partition, Result};
 use futures::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
+use frazil_api::internal::Membership;
 use frazil_api::{
-    Charge, Error, Exchange, Membership, MemoryBudget, Offsets, Parcel, Part, Records, Result,
-    SinkSession,
+    Charge, Error, Exchange, MemoryBudget, Offsets, Parcel, Part, Records, Result, SinkSession,
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};

@@ -6,7 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use frazil_api::{Bookmark, Bounds, Claim, Error, Partition, Progress, Result, TopicIds};
+use frazil_api::internal::{Bookmark, Bounds};
+use frazil_api::{Claim, Error, Partition, Progress, Result, TopicIds};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Bookmark, Error, Forward, Forwarder, Partition, Records, Repartitioner, Result};
+use frazil_api::internal::{Bookmark, Forward, Forwarder, Repartitioner};
+use frazil_api::{Error, Partition, Records, Result};
 use tokio::sync::Mutex;
 
 use crate::floor::{self, Forwarded};

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use frazil_api::{Membership, Partition, Result};
+use frazil_api::internal::Membership;
+use frazil_api::{Partition, Result};
 use parking_lot::Mutex;
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use frazil_api::internal::{REPARTITION_TOPIC, Source};
 use frazil_api::{
     Config, ConfigError, Context, Converter, Key, Kind, MemoryBudget, Part, PerTable, PerTask,
-    Plugin, Plugins, REPARTITION_TOPIC, Refused, Settings, Sink, Source,
+    Plugin, Plugins, Refused, Settings, Sink,
 };
 
 use crate::rejects::{self, Policy};

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, Membership};
+use frazil_api::Error;
+use frazil_api::internal::Membership;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fail::fail_point;
-use frazil_api::{
-    Error, Membership, Offsets, Partition, Repartitioner, Result, SinkSession, TopicIds,
-};
+use frazil_api::internal::{Membership, Repartitioner};
+use frazil_api::{Error, Offsets, Partition, Result, SinkSession, TopicIds};
 
 use crate::crew::Crew;
 use crate::floor::{self, Facts};

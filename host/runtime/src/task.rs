@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use frazil_api::{Arrival, Charge, Error, ErrorKind, Offsets, Origins, Reader, Records, Result};
+use frazil_api::internal::{Arrival, Reader};
+use frazil_api::{Charge, Error, ErrorKind, Offsets, Origins, Records, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::{Bookmark, Claim, Log, Partition, Result, StoredOffsets};
+use frazil_api::internal::{Bookmark, Log};
+use frazil_api::{Claim, Partition, Result, StoredOffsets};
 
 use crate::floor::{self, Facts};
 

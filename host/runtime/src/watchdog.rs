@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Bounds, Error, Membership, Offsets, Partition, Result};
+use frazil_api::internal::{Bounds, Membership};
+use frazil_api::{Error, Offsets, Partition, Result};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tracing::Instrument;

@@ -12,7 +12,8 @@ mod scan;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use frazil_api::{Error, Log, Offsets, Result};
+use frazil_api::internal::Log;
+use frazil_api::{Error, Offsets, Result};
 
 /// With the control topic and the group, this is the summary key of each of their snapshots.
 const OFFSETS: &str = "kafka.connect.offsets.";

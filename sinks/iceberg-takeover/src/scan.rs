@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, Log, Offsets, Part, Result};
+use frazil_api::internal::Log;
+use frazil_api::{Error, Offsets, Part, Result};
 
 use crate::event::Decoder;
 use crate::{WAIVER, Waiting};

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, Log, Offsets, Partition, Result, TopicIds, async_trait};
+use frazil_api::internal::Log;
+use frazil_api::{Error, Offsets, Partition, Result, TopicIds, async_trait};
 use frazil_iceberg_table::data::WrittenFile;
 use frazil_iceberg_table::{self as table, Draft, Inventory, Revision, Stamp, Table};
 use iceberg::TableIdent;

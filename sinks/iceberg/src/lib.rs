@@ -45,8 +45,9 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use frazil_api::internal::Audit;
 use frazil_api::{
-    Audit, Claim, Context, Key, Maintenance, OffsetChange, Plugin, Refused, Result, Settings, Sink,
+    Claim, Context, Key, Maintenance, OffsetChange, Plugin, Refused, Result, Settings, Sink,
     SinkPlugin, SinkSession, StoredOffsets, async_trait,
 };
 use frazil_iceberg_table::Catalog;

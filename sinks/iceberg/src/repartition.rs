@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use frazil_api::{Claim, Error, Forward, Log, Offsets, Partition, Progress, Result, TopicIds};
+use frazil_api::internal::{Forward, Log};
+use frazil_api::{Claim, Error, Offsets, Partition, Progress, Result, TopicIds};
 use frazil_iceberg_table::Table;
 
 use crate::Shared;

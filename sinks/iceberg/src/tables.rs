@@ -18,8 +18,6 @@ use crate::target::Target;
 /// the tables that exist.
 const MAX_MISSING: usize = 10_000;
 
-pub(crate) const RETIRED: &str = "is in iceberg.tables.retired";
-
 /// Shared by a session and its writers.
 pub(crate) struct Tables {
     pub shared: Arc<Shared>,
@@ -70,7 +68,10 @@ impl Tables {
             return refuse("is for dead letters alone");
         }
         if config.is_retired(&table.name) {
-            return refuse(RETIRED);
+            return Err(Error::homeless(format_args!(
+                "table {} is in iceberg.tables.retired",
+                table.name
+            )));
         }
         let spare = if config.auto_create { 0 } else { MAX_MISSING };
         if all.len() >= config.max_tables + spare {

@@ -20,7 +20,7 @@ use crate::outline::{Change, Outline, Subject};
 use crate::schema::{self, Fit, Projection, Rules};
 use crate::stored::KAFKA_KEY;
 use crate::upsert::{TableKey, graves, kafka_key_property};
-use crate::{Shared, audit, definition, processing, sort_order, spec};
+use crate::{Shared, definition, processing, sort_order, spec};
 
 /// Losing this many races in a row is reported, and then tried again.
 pub(crate) const MAX_ATTEMPTS: u32 = 10;
@@ -322,7 +322,7 @@ impl Target {
     /// Gives none if someone else was first.
     async fn create(&self, writer: &BatchSchema) -> Result<Option<Table>> {
         if self.shared.is_audit {
-            return Err(Error::record(audit::ABSENT));
+            return Err(Error::homeless("does not exist"));
         }
         if !self.auto_create {
             let why = "does not exist; create it, or set iceberg.tables.auto-create-enabled=true";

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
-use frazil_api::{Config, Journal, Plugins};
+use frazil_api::internal::Journal;
+use frazil_api::{Config, Plugins};
 use frazil_iceberg::IcebergPlugin;
 use frazil_runtime::{ClusterOptions, TargetState, Worker, WorkerOptions};
 use tokio::runtime::{Handle, Runtime};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use frazil_api::Journal;
+use frazil_api::internal::Journal;
 use rand::{random_bool, random_range};
 use tracing::Level;
 use tracing_subscriber::fmt::format::Writer;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use frazil_api::Bookmark;
+use frazil_api::internal::Bookmark;
 use iceberg::spec::TableMetadata;
 use object_store::memory::InMemory;
 

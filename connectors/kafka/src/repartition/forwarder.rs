@@ -5,7 +5,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fail::fail_point;
-use frazil_api::{Bookmark, Error, Forward, Forwarder, Part, Partition, Records, Result};
+use frazil_api::internal::{Bookmark, Forward, Forwarder};
+use frazil_api::{Error, Part, Partition, Records, Result};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};

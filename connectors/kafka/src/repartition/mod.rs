@@ -10,10 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use frazil_api::{
-    Bookmark, Error, Forwarder, Key, Kind, Offsets, Partition, REPARTITION_DRAIN,
-    REPARTITION_TOPIC, Refused, Repartitioner, Result, Settings, async_trait,
+use frazil_api::internal::{
+    Bookmark, Forwarder, REPARTITION_DRAIN, REPARTITION_TOPIC, Repartitioner,
 };
+use frazil_api::{Error, Key, Kind, Offsets, Partition, Refused, Result, Settings, async_trait};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaResult;

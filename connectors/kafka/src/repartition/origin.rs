@@ -6,9 +6,8 @@
 
 use std::io::Write;
 
-use frazil_api::{
-    Arrival, Error, Forward, Origins, Partition, Record, Records, RecordsBuilder, Result,
-};
+use frazil_api::internal::{Arrival, Forward};
+use frazil_api::{Error, Origins, Partition, Record, Records, RecordsBuilder, Result};
 
 pub(super) const HEADER: &str = "__frazil.origin";
 

@@ -3,9 +3,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use frazil_api::{
-    Audit, Charge, DeadLetter, Finding, MemoryBudget, Part, Partition, Records, Result, Source,
-};
+use frazil_api::internal::{Audit, Finding, Source};
+use frazil_api::{Charge, DeadLetter, MemoryBudget, Part, Partition, Records, Result};
 
 use super::replay::Replay;
 use crate::pipeline::Pipeline;

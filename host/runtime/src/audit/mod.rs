@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use frazil_api::{Audit, Error, Finding, Meter, Partition, Reading, Records, Result, Stage};
+use frazil_api::internal::{Audit, Finding, Meter, Reading};
+use frazil_api::{Error, Partition, Records, Result, Stage};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 

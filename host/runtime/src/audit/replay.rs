@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, ErrorKind, Fetch, Log, MemoryBudget, Meter, Partition, Records, Result};
+use frazil_api::internal::{Fetch, Log, Meter};
+use frazil_api::{Error, ErrorKind, MemoryBudget, Partition, Records, Result};
 use tokio::runtime::Handle;
 
 use crate::backoff::Backoff;

@@ -15,7 +15,8 @@ mod tail;
 use std::sync::Arc;
 use std::time::Duration;
 
-use frazil_api::{Error, Journal, Result};
+use frazil_api::internal::Journal;
+use frazil_api::{Error, Result};
 
 pub(crate) use self::replica::{Item, Replica};
 pub(crate) use self::roster::{Answer, Report, Roster, Standing};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use frazil_api::stable_hash;
+use frazil_api::internal::stable_hash;
 
 use super::Report;
 

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use frazil_api::{Error, ErrorKind, Journal, Part, Reader, Result};
+use frazil_api::internal::{Journal, Reader};
+use frazil_api::{Error, ErrorKind, Part, Result};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

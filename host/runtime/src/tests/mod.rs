@@ -10,6 +10,7 @@ use std::time::Duration;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use arrow_array::{ArrayRef, RecordBatch, UInt8Array};
+use frazil_api::internal::*;
 use frazil_api::*;
 use parking_lot::Mutex;
 

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use fail::fail_point;
-use frazil_api::{
-    Bounds, Error, ErrorKind, ExistingRows, Log, OffsetChange, Offsets, Partition, Result, Sink,
-};
+use frazil_api::internal::{Bounds, Log};
+use frazil_api::{Error, ErrorKind, ExistingRows, OffsetChange, Offsets, Partition, Result, Sink};
 use tracing::Instrument;
 
 use super::{Outcome, Worker, WorkerError};

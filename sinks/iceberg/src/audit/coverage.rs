@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use frazil_api::{Claim, Offsets, Partition, Reading, Result};
+use frazil_api::internal::Reading;
+use frazil_api::{Claim, Offsets, Partition, Result};
 use frazil_iceberg_table::Table;
 use iceberg::spec::Operation;
 

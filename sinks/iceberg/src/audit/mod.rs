@@ -24,10 +24,8 @@ mod tally;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::{
-    Audit, Batch, Charge, Claim, Error, Finding, Meter, Offsets, Partition, Reading, Rejects,
-    Result, SurveyedTopic,
-};
+use frazil_api::internal::{Audit, Finding, Meter, Reading};
+use frazil_api::{Batch, Charge, Claim, Error, Offsets, Partition, Rejects, Result, SurveyedTopic};
 
 use self::appends::Appends;
 use self::coverage::{Doubts, Stretch};
@@ -41,14 +39,12 @@ use self::tally::Tally;
 use crate::commit::Hold;
 use crate::committer::Committer;
 use crate::ledger::Ledger;
-use crate::tables::{RETIRED, Tables};
+use crate::tables::Tables;
 use crate::target::Target;
 use crate::write::Rehearsal;
 use crate::{Shared, dead_letters, known};
 
 const MAX_SORT_BYTES: usize = 64 << 20;
-/// How the reason ends for which an audit rejects a record whose table is not there.
-pub(crate) const ABSENT: &str = "does not exist";
 
 /// By partition, the epoch and the offset of its floor.
 pub(crate) type Floors = BTreeMap<Partition, (u64, i64)>;
@@ -203,12 +199,9 @@ impl Audit for Auditor {
         self.early += batches.iter().flat_map(Batch::indexes).filter(is_early).count() as u64;
         let rejected: BTreeSet<usize> = reasons.iter().map(|(index, _)| *index).collect();
         for (index, reason) in reasons {
-            let text = reason.to_string();
             // The table may have been added since, or have taken the record before it was retired.
-            if [ABSENT, RETIRED].iter().any(|end| text.ends_with(end))
-                && lettered.binary_search(&(index as u32)).is_err()
-            {
-                self.homeless = (self.homeless.0 + 1, text);
+            if reason.is_homeless() && lettered.binary_search(&(index as u32)).is_err() {
+                self.homeless = (self.homeless.0 + 1, reason.to_string());
             } else {
                 rejects.reject(index, reason)?;
             }

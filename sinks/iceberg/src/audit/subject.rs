@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::{Claim, Error, Meter, Origins, Partition, Result};
+use frazil_api::internal::Meter;
+use frazil_api::{Claim, Error, Origins, Partition, Result};
 use frazil_iceberg_table::data::values;
 use frazil_iceberg_table::{LiveFile, RowKey, Table, deletes, read};
 

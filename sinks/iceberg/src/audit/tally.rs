@@ -1,6 +1,7 @@
 //! What a comparison has found in one table, and the words for it.
 
-use frazil_api::{Finding, Partition};
+use frazil_api::Partition;
+use frazil_api::internal::Finding;
 use iceberg::spec::MAIN_BRANCH;
 
 use super::coverage::Doubts;

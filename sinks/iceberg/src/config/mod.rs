@@ -18,7 +18,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use frazil_api::{Key, REPARTITION_DRAIN, Refused, Settings};
+use frazil_api::internal::REPARTITION_DRAIN;
+use frazil_api::{Key, Refused, Settings};
 use frazil_iceberg_table::data::WriteProperties;
 use iceberg::TableIdent;
 use parking_lot::Mutex;

@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use frazil_api::{Distribution, Key, REPARTITION_TOPIC, Refused, Settings};
+use frazil_api::internal::REPARTITION_TOPIC;
+use frazil_api::{Distribution, Key, Refused, Settings};
 use iceberg::TableIdent;
 use iceberg::spec::MAIN_BRANCH;
 

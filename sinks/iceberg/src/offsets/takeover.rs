@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::{Bookmark, Claim, Error, Log, Offsets, Partition, Result};
+use frazil_api::internal::{Bookmark, Log};
+use frazil_api::{Claim, Error, Offsets, Partition, Result};
 use frazil_iceberg_table::Table;
 use frazil_takeover::{OldSink, Waiting};
 use iceberg::TableIdent;

@@ -2,7 +2,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::SystemTime;
 
 use arrow_schema::{DataType, Field, Schema};
-use frazil_api::{Bookmark, Bounds, Log, Offsets, Reader, Survey, SurveyedTopic, Surveyor};
+use frazil_api::internal::{Bookmark, Bounds, Log, Reader};
+use frazil_api::{Offsets, Survey, SurveyedTopic, Surveyor};
 use frazil_iceberg_table::{Draft, Stamp};
 
 use super::*;

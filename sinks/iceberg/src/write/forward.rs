@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::UInt32Array;
 use arrow_select::take::take_record_batch;
-use frazil_api::{Arrival, Batch, Error, Exchange, Forward, Result};
+use frazil_api::internal::{Arrival, Forward};
+use frazil_api::{Batch, Error, Exchange, Result};
 
 use super::haul::Part;
 use super::slot::Slots;

@@ -29,8 +29,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::RecordBatch;
 use fail::fail_point;
+use frazil_api::internal::Forward;
 use frazil_api::{
-    Batch, DeadLetter, Distribution, Error, Exchange, Forward, Parcel, Rejects, Result, SinkWriter,
+    Batch, DeadLetter, Distribution, Error, Exchange, Parcel, Rejects, Result, SinkWriter,
 };
 use frazil_iceberg_table as table;
 use frazil_iceberg_table::data::Layout;

@@ -17,7 +17,7 @@ mod model;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use frazil_api::Bookmark;
+use frazil_api::internal::Bookmark;
 use iceberg::spec::{Operation, Snapshot, TableMetadata};
 use serde_json::Value;
 

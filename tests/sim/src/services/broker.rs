@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use frazil_api::internal::*;
 use frazil_api::*;
 use rand::{random_bool, random_range};
 use tokio::sync::Mutex;

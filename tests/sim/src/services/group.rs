@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use frazil_api::{Partition, Rebalance};
+use frazil_api::Partition;
+use frazil_api::internal::Rebalance;
 use rand::random_range;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use frazil_api::{Fetch, Journal, Reader, Record, RecordsBuilder, Result, async_trait};
+use frazil_api::internal::{Fetch, Journal, Reader};
+use frazil_api::{Record, RecordsBuilder, Result, async_trait};
 
 const NAME: &str = "journal";
 
