@@ -8,7 +8,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     AlterConfigOpType,
@@ -185,6 +192,11 @@ class Kafka:
     def partitions(self, topic: str) -> list[TopicPartition]:
         described = self._admin.list_topics(topic, timeout=PATIENCE_SECONDS).topics[topic]
         return [TopicPartition(topic, partition) for partition in sorted(described.partitions)]
+
+    def topic_id(self, topic: str) -> str:
+        """As Kafka's own tools print it. librdkafka uses the other alphabet of Base64."""
+        described = self._admin.describe_topics(TopicCollection([topic]))[topic].result()
+        return str(described.topic_id).replace("+", "-").replace("/", "_")
 
     def topic_config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, topic)
