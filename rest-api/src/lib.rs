@@ -105,7 +105,8 @@ async fn refresh(State(api): Shared, request: Request, next: Next) -> Response {
 
 /// The query and the body stay out of the log, since they may hold secrets.
 async fn log_request(request: Request, next: Next) -> Response {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let method = request.method().clone();
+    let uri = request.uri().clone();
     let response = next.run(request).await;
     tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "answered");
     response

@@ -19,8 +19,9 @@ use crate::error::ApiError;
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) async fn serve(State(api): Shared) -> Result<impl IntoResponse, ApiError> {
-    let (mut samples, mut registry, mut page) =
-        (api.worker.metrics(), Registry::default(), String::new());
+    let mut samples = api.worker.metrics();
+    let mut registry = Registry::default();
+    let mut page = String::new();
     samples.sort_by_key(|sample| sample.metric.name);
     registry.register_collector(Box::new(Samples(samples)));
     text::encode(&mut page, &registry)

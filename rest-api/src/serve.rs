@@ -50,9 +50,11 @@ impl Certificate {
 
 /// Serves the API for as long as the process lives.
 pub async fn serve(listener: TcpListener, certificate: Option<Certificate>, api: Api) {
-    let (router, places) = (crate::router(api), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let router = crate::router(api);
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let (router, certificate) = (router.clone(), certificate.clone());
+        let router = router.clone();
+        let certificate = certificate.clone();
         match listener.accept().await {
             Ok((stream, _)) => {
                 _ = tokio::spawn(async move {

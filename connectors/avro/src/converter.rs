@@ -41,7 +41,8 @@ impl<L: Fn(SchemaId) -> Result<Arc<Schema>> + Send> AvroConverter<L> {
         utf8: Utf8Check,
         rejected: &mut Vec<(usize, Error)>,
     ) -> Result<usize> {
-        let (payloads, origins) = (records.payloads(self.part), records.origins());
+        let payloads = records.payloads(self.part);
+        let origins = records.origins();
         let header_name = framing::header_name(self.part);
         let mut spent = 0;
         for index in range.clone() {
@@ -161,7 +162,8 @@ mod tests {
     #[test]
     fn bad_records_are_named_and_their_neighbours_kept() {
         // Each half of `é` is a record of its own, so the column as a whole is valid UTF-8.
-        let (first_half, second_half) = ([0, 0, 0, 0, 2, 2, 0xc3], [0, 0, 0, 0, 2, 2, 0xa9]);
+        let first_half = [0, 0, 0, 0, 2, 2, 0xc3];
+        let second_half = [0, 0, 0, 0, 2, 2, 0xa9];
         let unknown = [0, 0, 0, 0, 9];
         let records =
             records([TEXT, Some(&first_half[..]), Some(&second_half), None, Some(&unknown), TEXT]);

@@ -41,8 +41,8 @@ pub fn datums(input: &[u8]) -> usize {
 /// A header that names the schema, unless it is empty, and after a line break a record of one text.
 pub fn framing(input: &[u8]) -> usize {
     let mut parts = input.splitn(2, |&byte| byte == b'\n');
-    let (header, payload) =
-        (parts.next().filter(|own| !own.is_empty()), parts.next().unwrap_or_default());
+    let header = parts.next().filter(|own| !own.is_empty());
+    let payload = parts.next().unwrap_or_default();
     let schema = Schema::parse(r#""string""#, &[]).expect("it is a schema");
     convert(&schema.into(), &[payload.to_vec()], header).len()
 }
@@ -58,9 +58,11 @@ fn convert(
         let header = header.map(|value| (header_name(Part::Value).as_bytes(), Some(value)));
         records.push(Record::new(0, offset, Some(payload)), header);
     }
-    let (records, mut converter) =
-        (records.finish(), AvroConverter::new(Part::Value, |_| Ok(schema.clone())));
-    let (mut next, mut rows, mut rejected) = (0, Vec::new(), Vec::new());
+    let records = records.finish();
+    let mut converter = AvroConverter::new(Part::Value, |_| Ok(schema.clone()));
+    let mut next = 0;
+    let mut rows = Vec::new();
+    let mut rejected = Vec::new();
     while next < records.len() {
         let converted = converter.convert(&records, next..records.len(), &mut rejected);
         let converted = converted.expect("bad records are only rejected");

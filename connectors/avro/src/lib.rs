@@ -44,7 +44,8 @@ impl ConverterPlugin for AvroPlugin {
         let registry = Arc::new(Registry::configure(settings)?);
         let context = context.clone();
         Ok(Box::new(move || {
-            let (registry, context) = (registry.clone(), context.clone());
+            let registry = registry.clone();
+            let context = context.clone();
             Box::new(AvroConverter::new(part, move |id| context.block_on(registry.schema(id))))
         }))
     }

@@ -204,7 +204,8 @@ mod tests {
         for id in 1..=8 {
             kinds.push(registry.schema(SchemaId::Number(id)).await.err().map(|error| error.kind()));
         }
-        let (record, retry) = (Some(ErrorKind::Record), Some(ErrorKind::Retry));
+        let record = Some(ErrorKind::Record);
+        let retry = Some(ErrorKind::Retry);
         assert_eq!(kinds, [None, record, record, retry, retry, retry, retry, retry]);
     }
 }

@@ -50,7 +50,8 @@ impl Appender {
         for (name, value) in object.members() {
             let name = name.text();
             let Some(position) = members.find(name, guess) else { continue };
-            let (slot, column) = (&members.slots[position], &mut columns[position]);
+            let slot = &members.slots[position];
+            let column = &mut columns[position];
             if column.rows() > row {
                 return Err(repeated_name().within(name));
             }

@@ -38,7 +38,8 @@ mod tests {
     #[test]
     fn ever_new_keys_do_not_pile_up() {
         let layout = Arc::new(Layout::bare(None));
-        let (mut roomy, mut tight) = (Cache::<1_000_000>::default(), Cache::<40>::default());
+        let mut roomy = Cache::<1_000_000>::default();
+        let mut tight = Cache::<40>::default();
         for number in 0..5000_u32 {
             roomy.keep(&number.to_le_bytes(), layout.clone());
             tight.keep(&number.to_le_bytes(), layout.clone());

@@ -71,7 +71,8 @@ pub(crate) enum Schemas {
 impl Schemas {
     pub(crate) fn configure(settings: &Settings) -> Result<Self, Refused> {
         let uses_defaults = settings.boolean(&REPLACE_NULL_WITH_DEFAULT);
-        let (has_schemas, uses_defaults) = (settings.boolean(&SCHEMAS_ENABLE)?, uses_defaults?);
+        let has_schemas = settings.boolean(&SCHEMAS_ENABLE)?;
+        let uses_defaults = uses_defaults?;
         if !has_schemas {
             return Ok(Self::Inferred);
         }
@@ -127,8 +128,11 @@ impl Converter for JsonConverter {
         range: Range<usize>,
         rejects: &mut dyn Rejects,
     ) -> Result<Converted> {
-        let (payloads, origins) = (records.payloads(self.part), records.origins());
-        let (mut groups, mut nulls, mut end) = (Groups::default(), Vec::new(), range.start);
+        let payloads = records.payloads(self.part);
+        let origins = records.origins();
+        let mut groups = Groups::default();
+        let mut nulls = Vec::new();
+        let mut end = range.start;
         while end < range.end && !groups.is_full() {
             if let Some(record) = payloads[end] {
                 match self.read(end as u32, record, &mut groups) {

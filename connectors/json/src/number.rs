@@ -102,7 +102,8 @@ pub(crate) fn plain(bytes: &[u8], scale: i32) -> Checked<String> {
             "the decimal is empty, or exceeds {MAX_WIDE_BYTES} bytes or a scale of {MAX_WIDE_SCALE}"
         )));
     }
-    let (value, places) = (BigInt::from_signed_bytes_be(bytes), scale.unsigned_abs() as usize);
+    let value = BigInt::from_signed_bytes_be(bytes);
+    let places = scale.unsigned_abs() as usize;
     let mut text = value.magnitude().to_string();
     if scale > 0 {
         text.insert_str(0, &"0".repeat((places + 1).saturating_sub(text.len())));
@@ -140,7 +141,8 @@ impl<'a> Digits<'a> {
         let (mantissa, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let mantissa = mantissa.trim_start_matches('-');
         let (before, after) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let (mut before, mut after) = (before.trim_start_matches('0'), after.trim_end_matches('0'));
+        let mut before = before.trim_start_matches('0');
+        let mut after = after.trim_end_matches('0');
         // No type holds a number whose exponent overflows, whichever its sign.
         let mut exponent = i64::from(power.parse::<i32>().unwrap_or(i32::MAX)) - after.len() as i64;
         if after.is_empty() {

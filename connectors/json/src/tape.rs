@@ -98,7 +98,9 @@ impl<'a> Node<'a> {
 
     /// An array's items.
     pub(crate) fn items(self) -> impl Iterator<Item = Node<'a>> {
-        let (tape, end, mut at) = (self.tape, self.token().next, self.at + 1);
+        let tape = self.tape;
+        let end = self.token().next;
+        let mut at = self.at + 1;
         from_fn(move || {
             if at >= end {
                 return None;

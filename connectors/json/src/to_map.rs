@@ -91,7 +91,8 @@ impl Transform for JsonToMap {
             }
             return Ok(Vec::new());
         };
-        let (mut groups, mut nulls) = (Groups::default(), Vec::new());
+        let mut groups = Groups::default();
+        let mut nulls = Vec::new();
         for (row, text) in texts.iter().enumerate() {
             let Some(text) = text else {
                 nulls.push(row as u32);
@@ -121,7 +122,8 @@ fn texts(batch: &Batch) -> Option<&StringArray> {
 }
 
 fn layout(object: Node<'_>) -> Checked<Layout> {
-    let (mut slots, mut census) = (Vec::new(), Census::default());
+    let mut slots = Vec::new();
+    let mut census = Census::default();
     for (name, value) in object.members() {
         let name = name.text();
         if let Some(shape) = shape(value, 0).map_err(|fault| fault.within(name))? {

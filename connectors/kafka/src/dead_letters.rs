@@ -72,7 +72,8 @@ impl DeadLetterTopic {
             }
             _ => Ok(name.to_owned()),
         });
-        let (replication, has_context_headers) = (replication?, has_context_headers?);
+        let replication = replication?;
+        let has_context_headers = has_context_headers?;
         Ok(name?.zip(kafka).map(|(name, kafka)| Self {
             name,
             replication,

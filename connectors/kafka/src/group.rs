@@ -43,7 +43,8 @@ impl Group {
         if let Some(hop) = &group.config.hop {
             hop.provide(&group.config).await?;
         }
-        let (member, config) = (group.member.clone(), group.config.clone());
+        let member = group.member.clone();
+        let config = group.config.clone();
         let waits = group.topic_waits.clone();
         spawn("kafka-topics", move || topics::watch(member, config, waits))?;
         Ok(group)
@@ -64,7 +65,8 @@ impl Group {
         config.renew_token().await?;
         let member: Arc<Member> =
             Arc::new(client::create(config.member(), &config.security, context)?);
-        let (security, runtime) = (config.security.clone(), tokio::runtime::Handle::current());
+        let security = config.security.clone();
+        let runtime = tokio::runtime::Handle::current();
         let group = Self {
             member: Arc::downgrade(&member),
             events: events.into(),
@@ -80,8 +82,8 @@ impl Group {
     /// It asks through a new client. One that has lost all its connections keeps a dead broker as
     /// the group's coordinator for such requests, and would wait for that for ever.
     async fn clients(&self, group: &str) -> Result<Vec<String>> {
-        let (client, group) =
-            (provision::admin(self.config.connection(), &self.config.security)?, group.to_owned());
+        let client = provision::admin(self.config.connection(), &self.config.security)?;
+        let group = group.to_owned();
         self.ask(move |_| admin::group_clients(client.inner(), &group)).await
     }
 
@@ -119,7 +121,8 @@ impl Group {
 #[async_trait]
 impl Surveyor for Group {
     async fn survey(&self, others: &BTreeSet<Arc<str>>) -> Result<Survey> {
-        let (config, others) = (self.config.clone(), others.clone());
+        let config = self.config.clone();
+        let others = others.clone();
         self.ask(move |member| topics::survey(member, &config, &others)).await
     }
 }
@@ -157,8 +160,9 @@ impl Membership for Group {
         partitions: &BTreeSet<Partition>,
     ) -> Result<Option<Arc<dyn Repartitioner>>> {
         let Some(hop) = self.config.hop.clone() else { return Ok(None) };
-        let (config, member, claimed) =
-            (self.config.clone(), self.member.clone(), partitions.clone());
+        let config = self.config.clone();
+        let member = self.member.clone();
+        let claimed = partitions.clone();
         let open =
             move || Detour::open(&config, hop, &member.upgrade().ok_or_else(stopped)?, &claimed);
         Ok(Some(Arc::new(tokio::task::spawn_blocking(open).await.map_err(Error::fatal)??)))

@@ -25,7 +25,8 @@ pub(crate) fn parse(text: &str) -> Result<(&str, BTreeMap<String, String>), &'st
 }
 
 fn unescape(text: &str) -> String {
-    let (mut plain, mut letters) = (String::new(), text.chars());
+    let mut plain = String::new();
+    let mut letters = text.chars();
     while let Some(letter) = letters.next() {
         plain.extend(if letter == '\\' { letters.next() } else { Some(letter) });
     }

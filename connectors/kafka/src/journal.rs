@@ -58,7 +58,8 @@ struct Topic {
 pub fn journals(group: &str, defaults: &Config, worker: &Config) -> Result<[Arc<dyn Journal>; 2]> {
     let mut defaults = defaults.clone();
     defaults.insert("consumer.override.group.id".into(), group.into());
-    let (config, worker) = (KafkaConfig::of_worker(defaults)?, Settings::new(worker.clone()));
+    let config = KafkaConfig::of_worker(defaults)?;
+    let worker = Settings::new(worker.clone());
     let admin = Arc::new(provision::admin(config.connection(), &config.security)?);
     let topic = |prefix: &str, usual: &str, config: KafkaConfig| {
         let own = worker.under(prefix);
@@ -174,7 +175,8 @@ impl Journal for Topic {
 
     async fn append(&self, key: &[u8], value: Option<&[u8]>) -> Result<i64> {
         self.authorize().await?;
-        let (writer, (sender, receipt)) = (self.writer()?, oneshot::channel());
+        let writer = self.writer()?;
+        let (sender, receipt) = oneshot::channel();
         writer.client().context().0.authorize(writer.client(), &self.config.security);
         let mut record =
             BaseRecord::with_opaque_to(&self.name, sender.into()).partition(0).key(key);

@@ -54,7 +54,8 @@ impl SourcePlugin for KafkaPlugin {
     ) -> Result<Box<dyn Source>, Refused> {
         let config = KafkaConfig::read(settings, context.connector());
         let dead_letters = DeadLetterTopic::read(settings, config.as_ref().ok(), context);
-        let (config, dead_letters) = (Arc::new(config?), dead_letters?.map(Arc::new));
+        let config = Arc::new(config?);
+        let dead_letters = dead_letters?.map(Arc::new);
         Ok(Box::new(KafkaSource { config, dead_letters }))
     }
 }

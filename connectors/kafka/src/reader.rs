@@ -76,7 +76,8 @@ impl Reader for KafkaReader {
         self.serve_events()?;
         let messages = self.consumer.fetch(timeout, MAX_RECORDS, self.max_bytes);
         let mut fetch = Fetch::default();
-        let (mut builders, mut arrivals) = (BTreeMap::new(), Arrivals::new(&self.group));
+        let mut builders = BTreeMap::new();
+        let mut arrivals = Arrivals::new(&self.group);
 
         for run in messages.chunk_by(Message::is_same_partition) {
             let (name, index) = (run[0].topic(), run[0].partition());

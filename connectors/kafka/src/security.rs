@@ -31,7 +31,8 @@ pub(crate) struct Security {
 impl Security {
     /// Takes the properties that librdkafka would not understand, and adds those that it needs.
     pub(crate) fn take_from(properties: &mut Properties) -> Result<Self, Mistake> {
-        let (mut tls, key_password) = (Tls::default(), properties.get("ssl.key.password").cloned());
+        let mut tls = Tls::default();
+        let key_password = properties.get("ssl.key.password").cloned();
         properties.retain(|name, value| {
             !name.strip_prefix("ssl.").is_some_and(|name| tls.set(name, value))
         });
@@ -122,8 +123,8 @@ impl Security {
                 config.get("bootstrap.servers").unwrap_or_default()
             ))
         };
-        let (trusted, identity) =
-            (tls.trusted().map_err(unusable)?, tls.identity().map_err(unusable)?);
+        let trusted = tls.trusted().map_err(unusable)?;
+        let identity = tls.identity().map_err(unusable)?;
         trusted.into_iter().for_each(|pem| _ = config.set("ssl.ca.pem", pem));
         if let Some(Identity { key, chain }) = identity {
             config.set("ssl.key.pem", key).set("ssl.certificate.pem", chain);

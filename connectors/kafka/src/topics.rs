@@ -97,7 +97,8 @@ pub(crate) fn survey(
     config: &KafkaConfig,
     others: &BTreeSet<Arc<str>>,
 ) -> Result<Survey, String> {
-    let (mut survey, own) = (Survey::new(SystemTime::now()), wanted(member, config)?);
+    let mut survey = Survey::new(SystemTime::now());
+    let own = wanted(member, config)?;
     let others = others.iter().map(ToString::to_string);
     let others = others.chain(config.hop.iter().map(|hop| hop.topic.clone()));
     let all = own.iter().cloned().chain(others).collect();

@@ -150,7 +150,8 @@ impl Running {
     /// Its input and output are sockets, since those can time out. A group of its own keeps Ctrl-C
     /// from it until the last commit, and lets us end what it has started.
     fn spawn(path: &Path, name: &str) -> io::Result<Self> {
-        let ((input, its_input), (output, its_output)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let (input, its_input) = UnixStream::pair()?;
+        let (output, its_output) = UnixStream::pair()?;
         for sender in [&input, &its_output] {
             // The system may grant less, which only costs speed.
             let _ = socket2::SockRef::from(sender).set_send_buffer_size(SOCKET_BYTES);
@@ -170,8 +171,9 @@ impl Running {
 
         let last_lines = Arc::new(Mutex::new(VecDeque::new()));
         let (logging, is_logging) = mpsc::channel();
-        let (errors, lines, span) =
-            (process.stderr.take(), last_lines.clone(), tracing::Span::current());
+        let errors = process.stderr.take();
+        let lines = last_lines.clone();
+        let span = tracing::Span::current();
         let name = name.to_owned();
         std::thread::Builder::new().name("plugin-log".into()).spawn(move || {
             span.in_scope(|| errors.into_iter().for_each(|errors| log(errors, &name, &lines)));
@@ -186,7 +188,8 @@ impl Running {
         body: &[Vec<u8>],
         deadline: Instant,
     ) -> Result<(T, Vec<u8>), Fault> {
-        let (mut input, header) = (Timed(&self.input, deadline), request.to_string());
+        let mut input = Timed(&self.input, deadline);
+        let header = request.to_string();
         let lengths = [header.len(), body.iter().map(Vec::len).sum()]
             .map(|length| (length as u32).to_le_bytes());
         input.write_all(&[lengths.as_flattened(), header.as_bytes()].concat())?;
@@ -198,7 +201,8 @@ impl Running {
     /// Gives how it exited, if it did so by itself, and its last lines of standard error.
     fn end(mut self, grace: Duration) -> (Option<ExitStatus>, String) {
         drop((self.input, self.output));
-        let (id, began) = (Pid::from_child(&self.process), Instant::now());
+        let id = Pid::from_child(&self.process);
+        let began = Instant::now();
         // It is reaped only after the kill, so that its id cannot be another's by then.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let has_exited = || waitid(WaitId::Pid(id), peek).is_ok_and(|status| status.is_some());
@@ -244,7 +248,8 @@ fn parse<T: DeserializeOwned>(header: &[u8]) -> Result<T, Fault> {
 }
 
 fn log(errors: impl Read, name: &str, last_lines: &Mutex<VecDeque<String>>) {
-    let (mut errors, mut bytes) = (BufReader::new(errors), Vec::new());
+    let mut errors = BufReader::new(errors);
+    let mut bytes = Vec::new();
     while errors
         .by_ref()
         .take(MAX_LINE_BYTES)

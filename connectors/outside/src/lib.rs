@@ -40,7 +40,8 @@ pub fn discover(mut plugins: Plugins, folders: &[PathBuf]) -> Plugins {
         match manifest {
             Err(error) => tracing::warn!("leaving out {error}"),
             Ok(manifest) if is_taken(&plugins, manifest.name()) => {
-                let (path, name) = (manifest.path.display(), manifest.name());
+                let path = manifest.path.display();
+                let name = manifest.name();
                 tracing::warn!("leaving out plugin {path}: there is one called {name} already");
             }
             Ok(manifest) => {

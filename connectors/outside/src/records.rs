@@ -25,7 +25,8 @@ pub(crate) fn header(op: &str, batch: &Batch) -> Value {
 
 /// The records as a stream, in parts, since joining those would copy all the data again.
 pub(crate) fn encode(batch: &Batch, with_keys: bool) -> Result<Vec<Vec<u8>>> {
-    let (origins, records) = (batch.origins(), || batch.indexes().iter().map(|&at| at as usize));
+    let origins = batch.origins();
+    let records = || batch.indexes().iter().map(|&at| at as usize);
     let record = |fields: &RecordBatch| Arc::new(StructArray::from(fields.clone())) as ArrayRef;
     let values = if batch.is_tombstones() {
         Arc::new(NullArray::new(batch.len()))
@@ -53,13 +54,15 @@ pub(crate) fn encode(batch: &Batch, with_keys: bool) -> Result<Vec<Vec<u8>>> {
     ];
     let keys = batch.keys().ok().filter(|_| with_keys).map(|keys| ("key", record(keys), false));
     let all = RecordBatch::try_from_iter_with_nullable(columns.into_iter().chain(keys))?;
-    let (generator, options) = (IpcDataGenerator::default(), IpcWriteOptions::default());
+    let generator = IpcDataGenerator::default();
+    let options = IpcWriteOptions::default();
     let mut known = DictionaryTracker::new(false);
     let schema =
         generator.schema_to_bytes_with_dictionary_tracker(all.schema_ref(), &mut known, &options);
     let (dictionaries, mut rows) =
         generator.encode(&all, &mut known, &options, &mut Default::default())?;
-    let (mut head, data) = (Vec::new(), std::mem::take(&mut rows.arrow_data));
+    let mut head = Vec::new();
+    let data = std::mem::take(&mut rows.arrow_data);
     for message in [schema].into_iter().chain(dictionaries).chain([rows]) {
         write_message(&mut head, message, &options)?;
     }
@@ -69,8 +72,9 @@ pub(crate) fn encode(batch: &Batch, with_keys: bool) -> Result<Vec<Vec<u8>>> {
 /// All the record batches of a body as one, if it has any.
 pub(crate) fn decode(body: Vec<u8>) -> Result<Option<RecordBatch>, String> {
     let read = || -> Result<_, ArrowError> {
-        let (mut decoder, mut bytes, mut batches) =
-            (StreamDecoder::new(), Buffer::from_vec(body), Vec::new());
+        let mut decoder = StreamDecoder::new();
+        let mut bytes = Buffer::from_vec(body);
+        let mut batches = Vec::new();
         while !bytes.is_empty() {
             batches.extend(decoder.decode(&mut bytes)?);
         }

@@ -28,7 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 impl SinkPlugin for Manifest {
     fn configure(&self, settings: &Settings, context: &Context) -> Result<Box<dyn Sink>, Refused> {
-        let (launch, interval) = (self.launch(settings, context), Self::commit_interval(settings));
+        let launch = self.launch(settings, context);
+        let interval = Self::commit_interval(settings);
         Ok(Box::new(Outside { launch: launch?, interval: interval? }))
     }
 }
@@ -55,7 +56,8 @@ impl Sink for Outside {
             let (_, checkpoint) = load(&mut child)?;
             checkpoint.check(&claim)?;
             let line = Mutex::new(Line { child, is_sealed: false });
-            let (checkpoint, with_keys) = (checkpoint.into(), launch.needs_keys);
+            let checkpoint = checkpoint.into();
+            let with_keys = launch.needs_keys;
             let shared = Shared { claim, checkpoint, with_keys, line, unsealed: Condvar::new() };
             Ok(Box::new(Session(shared.into())) as _)
         })
@@ -68,7 +70,9 @@ impl Sink for Outside {
     }
 
     async fn alter_offsets(&self, claim: &Claim, change: &OffsetChange) -> Result<()> {
-        let (launch, claim, change) = (self.launch.clone(), claim.clone(), change.clone());
+        let launch = self.launch.clone();
+        let claim = claim.clone();
+        let change = change.clone();
         blocking(move || {
             swap(&mut launch.start()?, |stored| stored.altered(&claim, &change)).map(drop)
         })

@@ -64,7 +64,9 @@ impl Converter for Plain {
         range: Range<usize>,
         rejects: &mut dyn Rejects,
     ) -> Result<Converted> {
-        let (mut indexes, mut payloads, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut indexes = Vec::new();
+        let mut payloads = Vec::new();
+        let mut bytes = 0;
         let mut end = range.start;
         while end < range.end && bytes < MAX_BATCH_BYTES {
             match records.payloads(self.part)[end] {

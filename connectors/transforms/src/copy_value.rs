@@ -18,7 +18,8 @@ impl Configure for CopyValue {
     const KEYS: &'static [Key] = &[SOURCE, TARGET];
 
     fn configure(settings: &Settings) -> Result<Self, Refused> {
-        let (source, target) = (settings.required(&SOURCE), settings.required(&TARGET));
+        let source = settings.required(&SOURCE);
+        let target = settings.required(&TARGET);
         Ok(Self { source: source?.to_owned(), target: target?.to_owned() })
     }
 }

@@ -57,7 +57,9 @@ struct Envelopes<'a> {
 impl<'a> Envelopes<'a> {
     fn of(values: &'a RecordBatch) -> Option<Self> {
         let record = |name| values.column_by_name(name)?.as_struct_opt();
-        let (before, after, source) = (record("before"), record("after"), record("source")?);
+        let before = record("before");
+        let after = record("after");
+        let source = record("source")?;
         let ops = values.column_by_name("op")?.as_string_opt()?;
         let has_images = (before.is_some() && after.is_some()) || is_schemaless(values);
         let has_clash = after.or(before).is_some_and(|rows| rows.column_by_name("_cdc").is_some());
@@ -85,7 +87,8 @@ impl<'a> Envelopes<'a> {
 
 impl Transform for Debezium {
     fn apply(&mut self, batch: Batch, rejects: &mut dyn Rejects) -> Result<Vec<Batch>> {
-        let (envelopes, mut images) = (Envelopes::of(batch.values()), Vec::new());
+        let envelopes = Envelopes::of(batch.values());
+        let mut images = Vec::new();
         for (row, &index) in batch.indexes().iter().enumerate() {
             let event = envelopes.as_ref().ok_or_else(no_envelope).and_then(|all| all.event(row));
             images.push(event.as_ref().ok().map(|(_, image)| *image));

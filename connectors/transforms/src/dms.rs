@@ -31,7 +31,8 @@ impl Transform for Dms {
         let Some((data, facts)) = parts else {
             return Ok(Vec::new());
         };
-        let (operations, mut keep) = (texts(facts, "operation"), Vec::new());
+        let operations = texts(facts, "operation");
+        let mut keep = Vec::new();
         for (row, &index) in batch.indexes().iter().enumerate() {
             let has_row = data.is_valid(row) && facts.is_valid(row);
             keep.push(has_row && operations.is_valid(row));
@@ -49,7 +50,8 @@ impl Transform for Dms {
 
 fn unwrap(batch: Batch) -> Result<Batch> {
     let mut payload = Payload::of(batch.values());
-    let (data, facts) = (payload.field("data")?, payload.field("metadata")?);
+    let data = payload.field("data")?;
+    let facts = payload.field("metadata")?;
     let mut fields = data.members()?.unwrap_or_default();
     fields.retain(|column| column.name() != "_cdc");
     fields.push(cdc(facts.values.as_struct())?);
@@ -66,7 +68,8 @@ fn cdc(facts: &StructArray) -> Result<Column> {
         Some("delete") => "D",
         _ => "I",
     });
-    let (schemas, tables) = (texts(facts, "schema-name"), texts(facts, "table-name"));
+    let schemas = texts(facts, "schema-name");
+    let tables = texts(facts, "table-name");
     let sources = arrays::strings(facts, |out, row| {
         out.extend([or_null(&schemas, row), ".", or_null(&tables, row)]);
     })?;

@@ -72,7 +72,8 @@ impl Configure for InsertHeader {
     const KEYS: &'static [Key] = &[HEADER, LITERAL];
 
     fn configure(settings: &Settings) -> Result<Self, Refused> {
-        let (name, literal) = (settings.required(&HEADER), config::maybe_empty(settings, &LITERAL));
+        let name = settings.required(&HEADER);
+        let literal = config::maybe_empty(settings, &LITERAL);
         let (name, literal) = (name?, literal?);
         let value = respelled(literal).unwrap_or_else(|| literal.to_owned());
         Ok(Self { name: Arc::from(name), value: (literal != "null").then_some(value) })

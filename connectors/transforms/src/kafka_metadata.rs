@@ -50,8 +50,8 @@ impl Configure for KafkaMetadata {
 impl Transform for KafkaMetadata {
     fn apply(&mut self, batch: Batch, rejects: &mut dyn Rejects) -> Result<Vec<Batch>> {
         let schema = batch.values().schema();
-        let (mut fields, mut columns) =
-            (schema.fields().to_vec(), batch.values().columns().to_vec());
+        let mut fields = schema.fields().to_vec();
+        let mut columns = batch.values().columns().to_vec();
         for Column { field, values } in self.columns(&batch)? {
             let name = field.name();
             if schema.fields().find(name).is_some() {

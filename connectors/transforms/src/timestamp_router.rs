@@ -58,8 +58,8 @@ impl Transform for TimestampRouter {
 impl TimestampRouter {
     /// A name is worked out once for each run of rows from the same day, hour or other grain.
     fn groups(&self, batch: &Batch, rejects: &mut dyn Rejects) -> Result<Vec<Group>> {
-        let (template, grain) =
-            (self.template.replace("${topic}", batch.topic()), self.pattern.grain());
+        let template = self.template.replace("${topic}", batch.topic());
+        let grain = self.pattern.grain();
         let (mut groups, mut numbers) = (Vec::<Group>::new(), HashMap::<String, usize>::new());
         let (mut period, mut current) = (0_i64..0, 0_usize);
         for (row, &index) in batch.indexes().iter().enumerate() {

@@ -15,7 +15,8 @@ impl Configure for ValueToKey {
     const KEYS: &'static [Key] = &[FIELDS, SYNTAX, NULL_DEFAULT];
 
     fn configure(settings: &Settings) -> Result<Self, Refused> {
-        let (can_nest, fields) = (Path::can_nest(settings), config::some_names(settings, &FIELDS));
+        let can_nest = Path::can_nest(settings);
+        let fields = config::some_names(settings, &FIELDS);
         let (can_nest, fields) = (can_nest?, fields?);
         let paths = fields.iter().map(|field| Path::parse(field, can_nest));
         let paths: Result<Vec<Path>, String> = paths.collect();

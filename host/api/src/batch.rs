@@ -37,7 +37,9 @@ impl Batch {
             return Err(Error::fatal("a plugin made a row for a record that does not exist"));
         }
         let topic = origins.topic().clone();
-        let (indexes, route, keys) = (indexes.into(), None, None);
+        let indexes = indexes.into();
+        let route = None;
+        let keys = None;
         Self {
             topic,
             values: values.clone(),

@@ -139,7 +139,8 @@ mod tests {
     #[test]
     fn the_holder_above_its_share_must_free_memory_first() {
         let budget = MemoryBudget::new(160);
-        let (mut large, mut small) = (budget.account(), budget.account());
+        let mut large = budget.account();
+        let mut small = budget.account();
         assert_eq!([large.report(150), small.report(20), large.report(150)], [0, 0, 10]);
         assert_eq!(small.report(25), 5);
         drop(small);

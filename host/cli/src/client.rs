@@ -58,8 +58,8 @@ impl Client {
     ) -> Result<(), String> {
         let request = self.request(Method::POST, path, &[]).timeout(LONGEST_REPLY);
         let silent = |_| format!("{} has been silent for {TIMEOUT:?}", self.worker());
-        let (mut reply, mut text) =
-            (timeout(TIMEOUT, self.send(request)).await.map_err(silent)??, Vec::new());
+        let mut reply = timeout(TIMEOUT, self.send(request)).await.map_err(silent)??;
+        let mut text = Vec::new();
         loop {
             let chunk = timeout(TIMEOUT, reply.chunk()).await.map_err(silent)?;
             let Some(chunk) = chunk.map_err(|error| self.not_answering(&error))? else {

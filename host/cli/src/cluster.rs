@@ -28,8 +28,8 @@ pub(crate) struct Fellowship {
 impl Fellowship {
     pub(crate) fn read(args: &RunArgs, file: &mut WorkerFile) -> Result<Self, String> {
         let given = |flag: &Option<String>| flag.clone().filter(|text| !text.is_empty());
-        let (group, instance) =
-            (given(&args.group_id).or(file.take("group.id")), given(&args.instance_id));
+        let group = given(&args.group_id).or(file.take("group.id"));
+        let instance = given(&args.instance_id);
         let is_name = |text: &String| {
             text.len() <= 200
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))

@@ -12,8 +12,8 @@ use crate::worker_file::WorkerFile;
 
 /// It runs no connector, and validating a config does no I/O.
 static WORKER: LazyLock<(Runtime, Arc<Worker>, TempDir)> = LazyLock::new(|| {
-    let (runtime, folder) =
-        (Runtime::new().expect("it starts"), TempDir::new().expect("there is room"));
+    let runtime = Runtime::new().expect("it starts");
+    let folder = TempDir::new().expect("there is room");
     let options = WorkerOptions::new(folder.path().into(), 1 << 30);
     let worker = runtime.block_on(Worker::start(crate::plugins(), options, Vec::new()));
     (runtime, worker.expect("it starts"), folder)
@@ -21,7 +21,8 @@ static WORKER: LazyLock<(Runtime, Arc<Worker>, TempDir)> = LazyLock::new(|| {
 
 /// Reads the file of a worker or a connector, and validates it. Gives what is wrong with it.
 pub fn config(input: &[u8]) -> Vec<String> {
-    let ((runtime, worker, _), mut files) = (&*WORKER, Files::default());
+    let (runtime, worker, _) = &*WORKER;
+    let mut files = Files::default();
     let (_context, text) = (runtime.enter(), String::from_utf8_lossy(input));
     let added = match text.starts_with('[') {
         true => files.add_json(&text),

@@ -49,7 +49,8 @@ fn flags(page: &mut String) {
             let variable = flag.get_env().map(|v| format!("`{}`", v.display())).unwrap_or_default();
             let default =
                 flag.get_default_values().first().map(|d| format!(" [default: {}]", d.display()));
-            let (help, default) = (flag.get_help().unwrap(), default.unwrap_or_default());
+            let help = flag.get_help().unwrap();
+            let default = default.unwrap_or_default();
             writeln!(page, "| `--{name}` | {variable} | {help}{default} |").unwrap();
         }
     }

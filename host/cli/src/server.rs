@@ -83,7 +83,8 @@ impl Server {
             () = any_of(&mut signals) => return Err("interrupted while starting".into()),
         };
 
-        let (is_open, is_plain) = (credentials.is_open(), certificate.is_none());
+        let is_open = credentials.is_open();
+        let is_plain = certificate.is_none();
         let api = Api {
             worker: worker.clone(),
             worker_id,

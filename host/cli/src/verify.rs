@@ -45,7 +45,8 @@ pub(crate) async fn run(VerifyArgs { connector, json, client }: VerifyArgs) -> E
 }
 
 async fn ask(connector: &str, client: ClientArgs) -> Result<Value, String> {
-    let (mut report, has_bar) = (None, std::io::stderr().is_terminal());
+    let mut report = None;
+    let has_bar = std::io::stderr().is_terminal();
     let show = |text: &str| _ = has_bar.then(|| write!(std::io::stderr(), "{CLEAR_LINE}{text}"));
     let take = |line: Value| match line.get("verdict") {
         Some(_) => report = Some(line),
@@ -61,7 +62,8 @@ fn bar(progress: &Value) -> String {
     let step = printable(progress["step"].as_str().unwrap_or_default());
     match done.min(total).saturating_mul(BAR_WIDTH).checked_div(total) {
         Some(filled) => {
-            let (filled, width) = ("#".repeat(filled as usize), BAR_WIDTH as usize);
+            let filled = "#".repeat(filled as usize);
+            let width = BAR_WIDTH as usize;
             format!("[{filled:<width$}] {step}: {done} of {total}")
         }
         None => step,

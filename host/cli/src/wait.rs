@@ -37,8 +37,10 @@ pub(crate) struct WaitArgs {
 pub(crate) async fn run(args: WaitArgs) -> Result<(), Failure> {
     let WaitArgs { connector, table, through, timeout, client } = args;
     let deadline = Instant::now().checked_add(timeout).ok_or("--timeout is too long")?;
-    let (client, mut pause) = (Client::new(client)?, FIRST_PAUSE);
-    let (path, query) = (["connectors", &connector, "tables"], [("table", &*table)]);
+    let client = Client::new(client)?;
+    let mut pause = FIRST_PAUSE;
+    let path = ["connectors", &connector, "tables"];
+    let query = [("table", &*table)];
     let mut obstacle = "the worker has not answered".to_owned();
     loop {
         // Even a time-out of zero allows one look.

@@ -36,12 +36,13 @@ impl WorkerFile {
 
     /// The address of the API: the first listener of the scheme that it is to speak.
     pub(crate) fn listener(&mut self, has_certificate: bool) -> Result<Option<String>, String> {
-        let (host, port) = (self.take("rest.host.name"), self.take("rest.port"));
+        let host = self.take("rest.host.name");
+        let port = self.take("rest.port");
         let Some(listeners) = self.take("listeners") else {
             return Ok(port.map(|port| format!("{}:{port}", host.as_deref().unwrap_or("0.0.0.0"))));
         };
-        let (lower, scheme) =
-            (listeners.to_lowercase(), if has_certificate { "https://" } else { "http://" });
+        let lower = listeners.to_lowercase();
+        let scheme = if has_certificate { "https://" } else { "http://" };
         if lower.contains(',') {
             tracing::warn!(
                 "Frazil has one listener, so it takes the first {scheme} of {listeners}"
@@ -76,10 +77,8 @@ impl WorkerFile {
     /// The properties of Kafka's clients that connectors may not set.
     pub(crate) fn veto(&mut self) -> Result<Veto, String> {
         const KEY: &str = "connector.client.config.override.policy";
-        let (policy, listed) = (
-            self.take(KEY).unwrap_or("All".into()),
-            self.take("connector.client.config.override.allowlist"),
-        );
+        let policy = self.take(KEY).unwrap_or("All".into());
+        let listed = self.take("connector.client.config.override.allowlist");
         let name = policy.rsplit('.').next().unwrap_or_default();
         let allowed = match name.trim_end_matches("ConnectorClientConfigOverridePolicy") {
             "All" => return Ok(Box::new(|_| None)),

@@ -64,7 +64,8 @@ impl OAuth {
 
     /// A token that has not expired. After four fifths of its life it is renewed in the background.
     pub async fn token(&self) -> Result<Token, String> {
-        let (options, state) = (self.options.clone(), self.state.clone());
+        let options = self.options.clone();
+        let state = self.state.clone();
         let valid = self
             .state
             .lock()
@@ -117,7 +118,8 @@ impl OAuthOptions {
         let Self { endpoint, id, secret, uses_basic_auth, fields, tls } = self;
         let client = http::client(&tls.or_public(), [endpoint], TIMEOUT)
             .map_err(|why| format!("cannot be asked: {why}"))?;
-        let (mut request, mut form) = (client.post(endpoint.clone()), fields.clone());
+        let mut request = client.post(endpoint.clone());
+        let mut form = fields.clone();
         form.push(("grant_type", "client_credentials".into()));
         if *uses_basic_auth {
             request = request.basic_auth(id.as_deref().unwrap_or_default(), Some(secret));
@@ -125,11 +127,11 @@ impl OAuthOptions {
             form.extend(id.clone().map(|id| ("client_id", id)));
             form.push(("client_secret", secret.clone()));
         }
-        let (asked_at, silent) = (SystemTime::now(), |e: reqwest::Error| {
-            format!("is not answering: {}", root_cause(&e))
-        });
+        let asked_at = SystemTime::now();
+        let silent = |e: reqwest::Error| format!("is not answering: {}", root_cause(&e));
         let reply = request.form(&form).send().await.map_err(silent)?;
-        let (status, body) = (reply.status(), reply.bytes().await.map_err(silent)?);
+        let status = reply.status();
+        let body = reply.bytes().await.map_err(silent)?;
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let Some(text) = body["access_token"].as_str().filter(|_| status.is_success()) else {
             let code: String =

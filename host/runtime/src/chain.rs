@@ -152,7 +152,8 @@ impl Chain {
         }
         for letter in letters {
             if self.policy.logs_each || !std::mem::replace(&mut self.has_logged_this_round, true) {
-                let (partition, offset) = (letter.origins.partition(letter.index), letter.offset());
+                let partition = letter.origins.partition(letter.index);
+                let offset = letter.offset();
                 tracing::warn!("rejected {partition} offset {offset}: {}", letter.reason);
             }
         }

@@ -108,7 +108,8 @@ impl Connector {
     }
 
     async fn serve_when_wanted(mut self) -> Result<bool> {
-        let (interval, mut is_settled) = (self.pipeline.sink.commit_interval(), true);
+        let interval = self.pipeline.sink.commit_interval();
+        let mut is_settled = true;
         loop {
             self.wishes
                 .until(|wishes| wishes.is_wanted() || wishes.goal.borrow().is_to_end())
@@ -138,7 +139,8 @@ impl Connector {
             setback: None,
             is_settled: true,
         };
-        let (board, source) = (member.connector.board.clone(), member.membership.clone());
+        let board = member.connector.board.clone();
+        let source = member.membership.clone();
         let served = tokio::select! {
             served = member.serve() => served,
             never = board.lag().run(&*source) => match never {},

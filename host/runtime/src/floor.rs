@@ -152,8 +152,10 @@ impl Facts<'_> {
 
     /// The floor at which an operator has ordered the partition to go on.
     pub(crate) fn ordered(&self, old: Option<&Bookmark>, offset: i64, is_reset: bool) -> Bookmark {
-        let (topic_id, witness) = (self.topic_id.cloned(), old.and_then(witness));
-        let (epoch, (stored, forwarded, forwarded_to)) = (self.epoch, Default::default());
+        let topic_id = self.topic_id.cloned();
+        let witness = old.and_then(witness);
+        let epoch = self.epoch;
+        let (stored, forwarded, forwarded_to) = Default::default();
         Mark {
             frazil: VERSION,
             epoch,
@@ -176,7 +178,8 @@ impl Facts<'_> {
     /// The offset before which the sink has all that it is to get, if anything tells.
     pub(crate) fn reached(&self, bookmark: Option<&Bookmark>) -> Option<i64> {
         let Progress { lowest, incomplete, replay_from, .. } = self.progress;
-        let (common, offset) = (lowest.filter(|_| !incomplete), bookmark.map(|b| b.offset));
+        let common = lowest.filter(|_| !incomplete);
+        let offset = bookmark.map(|b| b.offset);
         let reached = match bookmark.and_then(Mark::of).filter(|mark| mark.epoch == self.epoch) {
             Some(mark) if mark.is_reset && common <= offset => return None,
             // The floor was pinned, and no record has come since.
@@ -293,7 +296,8 @@ mod tests {
         let mut progress = Progress::default();
         case.targets.iter().for_each(|&next| progress.add_target(next));
         case.replay_from.into_iter().for_each(|from| progress.add_replay(from, 50));
-        let (partition, topic_id) = (&Partition::new("t", 0), case.topic_id.to_owned());
+        let partition = &Partition::new("t", 0);
+        let topic_id = case.topic_id.to_owned();
         let facts = Facts { partition, topic_id: Some(&topic_id), epoch: case.epoch, progress };
         let bounds = Bounds::new(case.earliest, 100, case.earliest);
         match (facts.resume_at(case.bookmark.as_ref(), bounds), expected) {

@@ -68,8 +68,8 @@ impl Forwarding {
             copies[0].is_divisible &= copies.len() > 1;
         }
         for run in forwards.chunk_by(|a, b| number(a) == number(b) && a.target == b.target) {
-            let (partition, tag) =
-                (origins.partition(run[0].index as usize), Forward::tag(&run[0].target));
+            let partition = origins.partition(run[0].index as usize);
+            let tag = Forward::tag(&run[0].target);
             let sent = self.earlier.get(&partition).and_then(|marks| marks.get(&tag)).copied();
             let new = &run[run.partition_point(|forward| Some(offset(forward)) < sent)..];
             let Some(last) = new.last() else { continue };

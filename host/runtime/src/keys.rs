@@ -29,7 +29,8 @@ impl Keys {
         mut range: Range<usize>,
     ) -> Result<Self> {
         let mut groups = vec![None];
-        let (mut places, mut rejected) = (vec![(0, 0); records.len()], Vec::new());
+        let mut places = vec![(0, 0); records.len()];
+        let mut rejected = Vec::new();
         while !range.is_empty() {
             let converted =
                 crate::stages::convert(converter, records, range.clone(), &mut rejected)?;

@@ -38,7 +38,8 @@ pub(crate) fn of_worker(memory: &MemoryBudget, disk: &DiskBudget) -> Vec<Sample>
 }
 
 pub(crate) fn of_connector(status: &Status, lags: BTreeMap<Arc<str>, Lag>) -> Vec<Sample> {
-    let (tally, has_failed) = (status.tally, matches!(status.state, State::Failed(_)));
+    let tally = status.tally;
+    let has_failed = matches!(status.state, State::Failed(_));
     let waiting = Metric::new("frazil_connector_waiting", Gauge, "1 while something holds it up.");
     let mut samples = vec![waiting.is(u8::from(!status.waiting_for.is_empty()).into())];
     for (name, is_so) in [
@@ -87,7 +88,8 @@ impl Labels {
                     OTHER.clone_into(value);
                 }
             }
-            let (more, is_maximum) = (sample.value, sample.metric.kind == Maximum);
+            let more = sample.value;
+            let is_maximum = sample.metric.kind == Maximum;
             let same = folded.entry((sample.metric.name, sample.labels.clone()));
             same.and_modify(|own| {
                 own.value = if is_maximum { own.value.max(more) } else { own.value + more }

@@ -41,8 +41,8 @@ pub struct WorkerOptions {
 impl WorkerOptions {
     /// Options with no defaults, no placeholders and no further limits.
     pub fn new(data_dir: PathBuf, memory: usize) -> Self {
-        let (resolver, local_rules) =
-            (Box::new(|text: &str| Ok(text.to_owned())), LocalRules::default());
+        let resolver = Box::new(|text: &str| Ok(text.to_owned()));
+        let local_rules = LocalRules::default();
         Self {
             data_dir,
             memory,

@@ -54,7 +54,8 @@ impl Order {
     }
 
     pub(crate) fn in_state(self, state: TargetState) -> Self {
-        let (paused, stopped) = (state == TargetState::Paused, state == TargetState::Stopped);
+        let paused = state == TargetState::Paused;
+        let stopped = state == TargetState::Stopped;
         let order = if stopped == self.stopped { self } else { self.restarted() };
         Self { paused, stopped, ..order }
     }

@@ -242,7 +242,8 @@ fn transforms(
     settings: &Settings,
     context: &Context,
 ) -> Result<Vec<Recipe>, Refused> {
-    let (transforms, predicates) = (aliases(settings, &TRANSFORMS), aliases(settings, &PREDICATES));
+    let transforms = aliases(settings, &TRANSFORMS);
+    let predicates = aliases(settings, &PREDICATES);
     let predicates: Vec<_> = predicates?
         .into_iter()
         .map(|alias| {
@@ -256,7 +257,8 @@ fn transforms(
         let own = settings.under(&format!("transforms.{alias}."));
         let condition = condition(&own, &predicates);
         let (name, plugin) = find(&plugins.transforms, &own, &TYPE)?;
-        let (transform, needs_keys) = (plugin.configure(&own, context)?, plugin.needs_keys());
+        let transform = plugin.configure(&own, context)?;
+        let needs_keys = plugin.needs_keys();
         Ok(Recipe { plugin: name, transform, condition: condition?, needs_keys })
     });
     recipes.collect::<Vec<_>>().into_iter().collect()

@@ -80,7 +80,8 @@ impl Rejected {
     pub(crate) fn stopper(&self, origins: &Origins) -> Option<(usize, Error)> {
         let (&index, (_, reason)) =
             self.by_index.first_key_value().filter(|_| !self.is_tolerant)?;
-        let (partition, offset) = (origins.partition(index), origins.offsets()[index]);
+        let partition = origins.partition(index);
+        let offset = origins.offsets()[index];
         let error = Error::record(format!(
             "{partition} offset {offset}: {reason}; nothing was skipped, so fix the cause and \
              restart the connector, or set errors.tolerance=all and a dead-letter topic or table"

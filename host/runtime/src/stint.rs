@@ -68,7 +68,8 @@ impl Stint {
         let session = pipeline.sink.claim(&wanted).await?;
         let bounds = membership.bounds(partitions).await?;
 
-        let (membership, partitions) = (membership.clone(), partitions.clone());
+        let membership = membership.clone();
+        let partitions = partitions.clone();
         let floors = Arc::new(Floors { stored: bookmarks.clone(), is_in_doubt: false }.into());
         let claim = HeldClaim { membership, session, partitions, topic_ids, repartitioner, floors };
         let mut starts = Offsets::new();
@@ -92,7 +93,8 @@ impl Stint {
                 earlier.clone(),
             ))
         };
-        let (membership, session) = (&*claim.membership, &*claim.session);
+        let membership = &*claim.membership;
+        let session = &*claim.session;
         let crew = Crew::start(pipeline, membership, session, forwarding, (tasks, &starts), board)?;
         Ok(Self {
             committed: starts.clone(),
@@ -175,7 +177,8 @@ impl HeldClaim {
         let mut floors = self.floors.lock().await;
         floors.check()?;
         let moved = offsets.iter().filter_map(|(partition, &at)| {
-            let (old, witness) = (floors.stored.get(partition), self.session.witness(partition));
+            let old = floors.stored.get(partition);
+            let witness = self.session.witness(partition);
             let new = self.facts(partition).floor(old, at, witness);
             (old != Some(&new)).then(|| (partition.clone(), new))
         });

@@ -95,7 +95,8 @@ impl StormWatch {
     /// Gives a verdict if a window has just ended.
     fn check(&mut self, now: Instant, tally: Tally) -> Option<Weather> {
         let (began, before) = self.start;
-        let (read, rejected) = (tally.read - before.read, tally.rejected - before.rejected);
+        let read = tally.read - before.read;
+        let rejected = tally.rejected - before.rejected;
         let is_mostly_bad = 2 * rejected > read;
         // A window starts with its first record. A trickle of bad ones keeps it open.
         if read == 0 {

@@ -251,7 +251,8 @@ impl Task {
         let partitions = origins.partitions();
         for index in range.clone() {
             if index + 1 == range.end || partitions[index + 1] != partitions[index] {
-                let (partition, next) = (origins.partition(index), origins.offsets()[index] + 1);
+                let partition = origins.partition(index);
+                let next = origins.offsets()[index] + 1;
                 self.board.lag().note(&partition, next, origins.timestamps()[index]);
                 self.positions.lock().insert(partition, next);
             }

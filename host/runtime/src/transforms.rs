@@ -74,7 +74,8 @@ impl Transforms {
             return Ok(batch);
         };
         self.schemas[..=at].rotate_right(1);
-        let (schema, columns) = (self.schemas[0].clone(), values.columns().to_vec());
+        let schema = self.schemas[0].clone();
+        let columns = values.columns().to_vec();
         let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
         batch.with_values(RecordBatch::try_new_with_options(schema, columns, &options)?)
     }

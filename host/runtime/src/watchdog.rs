@@ -85,7 +85,8 @@ mod tests {
 
     #[test]
     fn only_a_partition_that_is_behind_and_unmoved_for_long_is_reported() {
-        let (start, mut behind) = (Instant::now(), Behind::default());
+        let start = Instant::now();
+        let mut behind = Behind::default();
         let partition = Partition::new("t", 0);
         let is_stalled =
             [(0, 5, 5), (60, 5, 5), (70, 5, 9), (90, 6, 9), (110, 6, 9), (120, 6, 9), (130, 9, 9)]

@@ -69,9 +69,10 @@ impl FileConfig {
         let is_by_key = settings.choice(&DISTRIBUTION, &[("forward", false), ("key", true)]);
         let max_bytes = settings.number(&MAX_BYTES, 1..=4 << 30);
         let interval_ms = settings.number(&COMMIT_INTERVAL, 1..=24 * 3600 * 1000);
-        let (storage, path) =
-            (storage(&settings.under("file."), context), settings.required(&PATH));
-        let (storage, path) = (storage?, path?.trim_end_matches('/').to_owned());
+        let storage = storage(&settings.under("file."), context);
+        let path = settings.required(&PATH);
+        let storage = storage?;
+        let path = path?.trim_end_matches('/').to_owned();
         storage.check(&path).map_err(|error| settings.refuse(PATH.name, error))?;
         known?;
         Ok(Self {

@@ -59,7 +59,8 @@ impl OpenFile {
     ) -> Result<Self> {
         let ending = if schema.is_some() { "parquet" } else { "jsonl" };
         let name = format!("w{writer}-{}.{ending}", Uuid::now_v7().simple());
-        let (storage, location) = (shared.config.storage.clone(), shared.log.staged_at(&name));
+        let storage = shared.config.storage.clone();
+        let location = shared.log.staged_at(&name);
         let file = storage.create(&location).map_err(remedy)?;
         let encoder = match schema {
             None => Encoder::JsonLines(file.into(), 0),
@@ -70,7 +71,8 @@ impl OpenFile {
                 Encoder::Parquet(writer.map_err(|error| failed(&location, error))?.into())
             }
         };
-        let (staged, created_at) = (Staged { folder, name }, SystemTime::now());
+        let staged = Staged { folder, name };
+        let created_at = SystemTime::now();
         let done = Finished {
             staged,
             location,

@@ -17,7 +17,8 @@ use uuid::Uuid;
 type Encoder<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> io::Result<()> + 'a>;
 
 pub(crate) fn lines(rows: &RecordBatch) -> Result<Vec<u8>> {
-    let (records, mut out) = (StructArray::from(rows.clone()), Vec::new());
+    let records = StructArray::from(rows.clone());
+    let mut out = Vec::new();
     let encode = object(&records)?;
     for row in 0..rows.num_rows() {
         encode(row, &mut out)
@@ -68,7 +69,8 @@ fn float<'a, T: Serialize + Into<f64> + Copy>(value: impl Fn(usize) -> T + 'a) -
 
 /// Numbers and booleans as they are, and times as text. A time beyond the calendar stays a number.
 fn displayed(column: &dyn Array) -> Result<Encoder<'_>> {
-    let (texts, ty) = (ArrayFormatter::try_new(column, &FormatOptions::new())?, column.data_type());
+    let texts = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+    let ty = column.data_type();
     if ty.is_numeric() || *ty == DataType::Boolean {
         return Ok(Box::new(move |row, out| write!(out, "{}", texts.value(row))));
     }
@@ -100,7 +102,8 @@ fn object(records: &StructArray) -> Result<Encoder<'_>> {
 
 fn list<'a>(item: &Field, column: &'a dyn Array) -> Result<Encoder<'a>> {
     let lists = column.as_list::<i32>();
-    let (encode, ends) = (encoder(item, lists.values())?, lists.value_offsets());
+    let encode = encoder(item, lists.values())?;
+    let ends = lists.value_offsets();
     Ok(Box::new(move |row, out| {
         each(out, b"[]", ends[row] as usize..ends[row + 1] as usize, &encode)
     }))
@@ -108,8 +111,10 @@ fn list<'a>(item: &Field, column: &'a dyn Array) -> Result<Encoder<'a>> {
 
 /// A key that is no string becomes its JSON text.
 fn map(column: &dyn Array) -> Result<Encoder<'_>> {
-    let (maps, fields) = (column.as_map(), column.as_map().entries().fields());
-    let (key, value) = (encoder(&fields[0], maps.keys())?, encoder(&fields[1], maps.values())?);
+    let maps = column.as_map();
+    let fields = column.as_map().entries().fields();
+    let key = encoder(&fields[0], maps.keys())?;
+    let value = encoder(&fields[1], maps.values())?;
     let entry = move |at: usize, out: &mut Vec<u8>| {
         let start = out.len();
         key(at, out)?;

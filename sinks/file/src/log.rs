@@ -52,7 +52,8 @@ pub(crate) struct Head {
 impl Log {
     pub(crate) fn new(storage: &Storage, root: &str, connector: &str) -> Self {
         let own = format!("{root}/_frazil/{}", folder_name(connector));
-        let (commits, staging) = (format!("{own}/commits"), format!("{own}/staging"));
+        let commits = format!("{own}/commits");
+        let staging = format!("{own}/staging");
         Self { storage: storage.clone(), root: root.to_owned(), commits, staging }
     }
 
@@ -86,7 +87,8 @@ impl Log {
         checkpoint: &Checkpoint,
         files: &[Staged],
     ) -> Result<bool> {
-        let (number, text) = (head.number + 1, encode(checkpoint, files).map_err(Error::fatal)?);
+        let number = head.number + 1;
+        let text = encode(checkpoint, files).map_err(Error::fatal)?;
         if !self
             .storage
             .write_if_absent(&self.location(number), text.into())
@@ -134,7 +136,8 @@ impl Log {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let (storage, folder) = (self.storage.clone(), folder.to_owned());
+        let storage = self.storage.clone();
+        let folder = folder.to_owned();
         let listed = blocking(move || {
             let mut files = Vec::new();
             storage.list(&folder, &|_| true, &mut |file| files.push(file)).map(|()| files)

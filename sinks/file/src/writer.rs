@@ -44,7 +44,8 @@ impl Writer {
         exchange: Exchange,
         flushed: &Arc<Mutex<Vec<Finished>>>,
     ) -> Self {
-        let (account, flushed) = (shared.context.memory().account(), flushed.clone());
+        let account = shared.context.memory().account();
+        let flushed = flushed.clone();
         Self {
             shared: shared.clone(),
             claimed,

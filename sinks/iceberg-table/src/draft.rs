@@ -291,7 +291,8 @@ impl Draft {
 
     /// The files that it adds, and those that it removes.
     fn counts(&self) -> (Counts, Counts) {
-        let (mut added, mut removed) = (Counts::default(), Counts::default());
+        let mut added = Counts::default();
+        let mut removed = Counts::default();
         let revision = self.revised.as_ref().map(|revised| &revised.revision);
         let own = self.files.iter().filter(|file| revision.is_none_or(|r| r.adds(file)));
         own.for_each(|file| added.add(&file.live()));

@@ -42,8 +42,10 @@ impl<'a> NewManifest<'a> {
         spec_id: i32,
     ) -> Result<Self> {
         let location = table.new_metadata_file("", "-m0.avro")?;
-        let (memory, (spec, schema)) = (FileIO::new_with_memory(), table.partitioning(spec_id)?);
-        let (output, names) = (memory.new_output(&location)?, with_avro_names(spec)?);
+        let memory = FileIO::new_with_memory();
+        let (spec, schema) = table.partitioning(spec_id)?;
+        let output = memory.new_output(&location)?;
+        let names = with_avro_names(spec)?;
         let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), names);
         let writer = match (table.metadata.format_version(), content) {
             (FormatVersion::V1, _) => builder.build_v1(),
@@ -77,7 +79,8 @@ impl<'a> NewManifest<'a> {
     }
 
     pub(crate) async fn finish(self) -> Result<ManifestFile> {
-        let (writer, runtime) = (self.writer, tokio::runtime::Handle::current());
+        let writer = self.writer;
+        let runtime = tokio::runtime::Handle::current();
         let manifest =
             blocking(move || Ok(runtime.block_on(writer.write_manifest_file())?)).await?;
         store(self.table, &self.memory, &self.location).await?;
@@ -123,7 +126,8 @@ pub(crate) async fn read_live(
 /// A manifest's entries, with all that they inherit filled in, and partitions in today's types.
 pub(crate) async fn read(table: &Table, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
     let (spec, schema) = table.partitioning(manifest.partition_spec_id)?;
-    let (partition_type, manifest) = (spec.partition_type(schema)?, manifest.clone());
+    let partition_type = spec.partition_type(schema)?;
+    let manifest = manifest.clone();
     let bytes = table.storage.read(&manifest.manifest_path).await?;
     blocking(move || {
         let mut next_row_id = manifest.first_row_id.map(u64::cast_signed);
@@ -206,7 +210,8 @@ pub(crate) async fn write_list(
     let location = table.new_metadata_file(&format!("snap-{snapshot_id}-1-"), ".avro")?;
     let memory = FileIO::new_with_memory();
     let output = memory.new_output(&location)?.writer().await?;
-    let (parent, sequence) = (parent.map(Snapshot::snapshot_id), metadata.next_sequence_number());
+    let parent = parent.map(Snapshot::snapshot_id);
+    let sequence = metadata.next_sequence_number();
     let mut writer = match metadata.format_version() {
         FormatVersion::V1 => ManifestListWriter::v1(output, snapshot_id, parent),
         FormatVersion::V2 => ManifestListWriter::v2(output, snapshot_id, parent, sequence),

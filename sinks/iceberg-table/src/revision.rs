@@ -73,7 +73,8 @@ impl Revision {
         rewritten: &mut Rewritten,
     ) -> Result<Vec<ManifestFile>> {
         let removed: HashSet<FileId> = self.removed.iter().map(|file| file.id()).collect();
-        let (mut carried, mut groups) = (Vec::new(), Vec::<Group<'_>>::new());
+        let mut carried = Vec::new();
+        let mut groups = Vec::<Group<'_>>::new();
         // From the oldest, so that manifests which have come since the last attempt change no group.
         for (manifest, files) in self.parent.manifests.iter().rev() {
             let lost = files.iter().map(|file| file.id()).filter(|id| removed.contains(id));

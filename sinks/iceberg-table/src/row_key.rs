@@ -21,7 +21,8 @@ impl RowKey {
     /// The key of each row of these columns, which must be of one length.
     pub fn of_rows(table: Uuid, columns: &[ArrayRef]) -> Result<Vec<Self>> {
         let views: Vec<_> = columns.iter().map(Column::of).collect::<Result<_>>()?;
-        let (hasher, mut bytes) = (SipHasher24::new_with_key(table.as_bytes()), Vec::new());
+        let hasher = SipHasher24::new_with_key(table.as_bytes());
+        let mut bytes = Vec::new();
         let keys = (0..columns.first().map_or(0, |column| column.len())).map(|row| {
             bytes.clear();
             views.iter().for_each(|view| view.append(row, &mut bytes));
@@ -83,8 +84,9 @@ enum View {
 impl View {
     fn of(column: &ArrayRef) -> Result<Self> {
         let data = column.to_data();
-        let (buffer, start, rows) =
-            (|at: usize| data.buffers()[at].clone(), data.offset(), data.len());
+        let buffer = |at: usize| data.buffers()[at].clone();
+        let start = data.offset();
+        let rows = data.len();
         Ok(match (column.data_type(), column.data_type().primitive_width()) {
             (DataType::Boolean, _) => Self::Bits(column.as_boolean().values().clone()),
             (DataType::Float32, _) => Self::Floats(ScalarBuffer::new(buffer(0), start, rows)),

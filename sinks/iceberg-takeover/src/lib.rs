@@ -70,7 +70,8 @@ impl OldSink<'_> {
             )));
         }
         let places = log.bookmarks(&format!("{}-coord", self.group), &partitions).await?;
-        let (mut starts, mut ends) = (Offsets::new(), Offsets::new());
+        let mut starts = Offsets::new();
+        let mut ends = Offsets::new();
         for (partition, bounds) in log.bounds(&partitions).await? {
             let start = places.get(&partition).map_or(bounds.earliest, |place| place.offset);
             if !(bounds.earliest..=bounds.end).contains(&start) {

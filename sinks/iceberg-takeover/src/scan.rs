@@ -20,8 +20,9 @@ pub(crate) fn waiting(
     group: &str,
 ) -> Result<Vec<Waiting>> {
     let mut reader = log.reader(&positions, READER_BYTES)?;
-    let (mut decoder, mut last, mut moved_at) =
-        (Decoder::default(), BTreeMap::new(), Instant::now());
+    let mut decoder = Decoder::default();
+    let mut last = BTreeMap::new();
+    let mut moved_at = Instant::now();
     while let Some(unread) = ends.keys().find(|p| positions[p] < ends[p]) {
         if moved_at.elapsed() > PATIENCE {
             return Err(Error::retry(format!(
@@ -29,11 +30,12 @@ pub(crate) fn waiting(
                  transaction open there, which Kafka will abort"
             )));
         }
-        let (fetch, before) = (reader.poll(Duration::from_millis(100))?, positions.clone());
+        let fetch = reader.poll(Duration::from_millis(100))?;
+        let before = positions.clone();
         for records in &fetch.records {
             for (index, value) in records.payloads(Part::Value).iter().enumerate() {
-                let (partition, offset) =
-                    (records.origins().partition(index), records.origins().offsets()[index]);
+                let partition = records.origins().partition(index);
+                let offset = records.origins().offsets()[index];
                 let table =
                     decoder.announced_table(value.unwrap_or_default(), group).map_err(|why| {
                         Error::fatal(format!(

@@ -204,7 +204,8 @@ impl<F: Fn(&Table) -> Result<Option<Turn>> + Send> Author for Deciding<'_, F> {
             emptied.await.map_err(|error| target.remedy(error))?;
         }
         // After a rollback or a change of offsets, the processors have state to set right.
-        let (evidence, ends) = (Evidence::of_no_rows(empties_table), Offsets::new());
+        let evidence = Evidence::of_no_rows(empties_table);
+        let ends = Offsets::new();
         let entries = evidence.entries(target, table, checkpoint.epoch, &ends, None)?;
         let of_keys = target.deleted_keys(table, empties_table);
         let notes = Notes { checkpoint: Some(checkpoint), of_others, ..of_keys };

@@ -311,7 +311,8 @@ impl Committer {
                 Ok((files, None)) if files.is_empty() && !must_advance => return Ok(()),
                 Ok((files, changes)) => {
                     let draft = Draft::new(&self.target.place.branch, files);
-                    let (upserts, ends) = (changes.map(Upserts::new), read.end.clone());
+                    let upserts = changes.map(Upserts::new);
+                    let ends = read.end.clone();
                     let evidence = std::mem::take(&mut *self.evidence.lock());
                     *pending = Some(Pending { draft, upserts, evidence, ends });
                 }

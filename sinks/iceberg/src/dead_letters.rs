@@ -73,7 +73,8 @@ pub(crate) fn rows(connector: &str, letters: &[&DeadLetter<'_>]) -> Result<Recor
 }
 
 fn headers(letters: &[&DeadLetter<'_>]) -> Result<ListArray> {
-    let (mut names, mut values) = (StringBuilder::new(), BinaryBuilder::new());
+    let mut names = StringBuilder::new();
+    let mut values = BinaryBuilder::new();
     let counts = letters.iter().map(|letter| {
         let mut count = 0;
         for (name, value) in letter.origins.headers(letter.index) {
@@ -99,7 +100,8 @@ pub(crate) struct Stored(HashMap<Partition, HashSet<i64>>);
 impl Stored {
     /// A partition's letters must be asked for in the order of their offsets.
     pub(crate) fn contains(&mut self, table: &Committer, letter: &DeadLetter<'_>) -> Result<bool> {
-        let (partition, offset) = (letter.origins.partition(letter.index), letter.offset());
+        let partition = letter.origins.partition(letter.index);
+        let offset = letter.offset();
         if letter.origins.arrival().is_some() {
             // The offsets of its source are another worker's, and come in no order here.
             let found = offsets_from(&table.target, &partition, offset);
@@ -120,7 +122,8 @@ impl Stored {
 
 /// The offsets, from `first` on, of the partition's letters in the table. Blocks.
 fn offsets_from(target: &Target, partition: &Partition, first: i64) -> Result<HashSet<i64>> {
-    let (context, mut offsets) = (&target.shared.context, HashSet::new());
+    let context = &target.shared.context;
+    let mut offsets = HashSet::new();
     let Some(table) = context.block_on(target.load())? else { return Ok(offsets) };
     let reader = Reader::new(target, &table)?;
     let [.., offset] = reader.ids;
@@ -167,8 +170,10 @@ impl<'a> Reader<'a> {
         for batch in batches.map_err(|error| target.remedy(error))? {
             let batch = batch.map_err(|error| target.remedy(error))?;
             let column = |at: usize, ty| arrow_cast::cast(&batch[at], &ty);
-            let (connectors, topics) = (column(0, DataType::Utf8)?, column(1, DataType::Utf8)?);
-            let (indexes, offsets) = (column(2, DataType::Int32)?, column(3, DataType::Int64)?);
+            let connectors = column(0, DataType::Utf8)?;
+            let topics = column(1, DataType::Utf8)?;
+            let indexes = column(2, DataType::Int32)?;
+            let offsets = column(3, DataType::Int64)?;
             for (row, position) in (0..offsets.len()).zip(&mut positions) {
                 let connector = connectors.as_string::<i32>().value(row);
                 if connector == target.shared.context.connector() && !deleted.contains(position) {

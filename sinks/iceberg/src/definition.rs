@@ -24,7 +24,8 @@ pub(crate) fn define(
     writer: &arrow_schema::Schema,
 ) -> Result<(NewTable, Option<String>), String> {
     let TableConfig { id_columns, partition_by, sort_by, .. } = table;
-    let (is_partitioned, is_sorted) = (!partition_by.0.is_empty(), !sort_by.0.is_empty());
+    let is_partitioned = !partition_by.0.is_empty();
+    let is_sorted = !sort_by.0.is_empty();
 
     let mut properties = shared.config.create_properties.clone();
     let is_v3 = properties.get("format-version").is_some_and(|version| version == "3");

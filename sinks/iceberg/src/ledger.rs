@@ -110,7 +110,9 @@ impl Order {
         for (partition, &offset) in offsets {
             starts.entry(partition.topic.to_string()).or_default().insert(partition.index, offset);
         }
-        let (topic_ids, replaced, taken_over) = (topic_ids.clone(), Vec::new(), Vec::new());
+        let topic_ids = topic_ids.clone();
+        let replaced = Vec::new();
+        let taken_over = Vec::new();
         Self { epoch, is_pending: true, topic_ids, starts, replaced, taken_over }
     }
 

@@ -41,7 +41,8 @@ impl Terms {
 
     /// The property that a commit must set, if the table does not have our terms yet.
     pub(crate) fn declaration(target: &Target, table: &Table) -> Option<(String, String)> {
-        let (key, own) = (format!("{KEY}{}", target.shared.context.connector()), Self::own(target));
+        let key = format!("{KEY}{}", target.shared.context.connector());
+        let own = Self::own(target);
         let text = serde_json::to_string(&own).expect("a flat struct serializes");
         let is_news = match table.property(&key) {
             Some(stored) => stored != text,

@@ -149,7 +149,8 @@ impl SinkSession for Session {
         let could_go_on = self.can_go_on.swap(false, Relaxed);
         self.meet_known_tables().await;
         self.tables.forget_missing();
-        let (committers, hold) = (self.tables.active(), &self.tables.hold);
+        let committers = self.tables.active();
+        let hold = &self.tables.hold;
         self.share_harvest(&committers);
         self.record_tables(&committers).await?;
         // A table that has passed a record never judges it again, so its letter must be in first.

@@ -285,8 +285,8 @@ impl Target {
     fn key_change(&self, outline: &Outline, names: Vec<String>) -> Result<Change> {
         let config = TableConfig { id_columns: names.clone(), ..self.config.clone() };
         TableKey::of(outline, &config, self.rules).map_err(|why| self.unusable(why))?;
-        let (mut change, (key, value)) =
-            (outline.change(Subject::Properties), kafka_key_property(names));
+        let mut change = outline.change(Subject::Properties);
+        let (key, value) = kafka_key_property(names);
         change.set_property(key, value);
         Ok(change)
     }
@@ -296,7 +296,8 @@ impl Target {
         if seen.has_options {
             return Ok(None);
         }
-        let (connector, config) = (self.shared.context.connector(), &self.config);
+        let connector = self.shared.context.connector();
+        let config = &self.config;
         let mut change = sort_order::change(outline, connector, &config.sort_by, self.rules)?;
         if change.is_none() && self.shared.config.evolve_spec {
             change = spec::change(outline, connector, &config.partition_by, self.rules)?;
@@ -308,7 +309,8 @@ impl Target {
     fn warn_of(&self, left_out: &[String]) {
         let mut seen = self.seen.lock();
         let news = left_out.iter().filter(|&field| seen.left_out.insert(field.clone()));
-        let (table, fields) = (&self.config.name, news.cloned().collect::<Vec<_>>().join(", "));
+        let table = &self.config.name;
+        let fields = news.cloned().collect::<Vec<_>>().join(", ");
         let why = if self.rules.evolve {
             "their columns were dropped"
         } else {

@@ -77,7 +77,8 @@ impl Upload {
 
     pub(crate) fn finish(&mut self) -> Result<(u64, Receipt)> {
         if self.parts.is_none() {
-            let (object, (bytes, room)) = (self.object.clone(), self.take_part()?);
+            let object = self.object.clone();
+            let (bytes, room) = self.take_part()?;
             let upload = self
                 .object
                 .site()
@@ -114,7 +115,9 @@ impl Upload {
 }
 
 async fn send_parts(object: Object, parts: UnboundedReceiver<Part>) -> Result<()> {
-    let (id, mut is_whole, mut size) = (object.start_upload().await?, false, 0);
+    let id = object.start_upload().await?;
+    let mut is_whole = false;
+    let mut size = 0;
     let numbered = parts.filter_map(|part| {
         is_whole |= part.is_none();
         size += part.as_ref().map_or(0, |(bytes, _)| bytes.content_length() as u64);

@@ -42,8 +42,8 @@ impl Windows {
                 Some(position) => open.remove(position),
                 None => self.fetch(start, end)?,
             };
-        let (bytes, spare) =
-            (window.1.slice((start - window.0) as usize..), open.len() >= self.most_windows);
+        let bytes = window.1.slice((start - window.0) as usize..);
+        let spare = open.len() >= self.most_windows;
         open.drain(..usize::from(spare));
         open.push(window);
         Ok(bytes)
@@ -56,8 +56,8 @@ impl Windows {
     fn fetch(&self, start: u64, end: u64) -> io::Result<(u64, Bytes)> {
         // Reading begins at the end of a file, so a small one comes whole.
         let start = start.min(self.size.saturating_sub(self.window_bytes));
-        let (object, range) =
-            (self.object.clone(), start..end.max(start + self.window_bytes).min(self.size));
+        let object = self.object.clone();
+        let range = start..end.max(start + self.window_bytes).min(self.size);
         match self.object.site().wait(async move { object.read_range(range).await }) {
             Ok(bytes) if start + (bytes.len() as u64) < end => {
                 Err(io::ErrorKind::UnexpectedEof.into())

@@ -41,7 +41,8 @@ pub(crate) fn replay(seed: u64) -> Result<(), String> {
 }
 
 pub(crate) fn run(seeds: Range<u64>, max_failures: usize) -> Result<(), String> {
-    let (began, shared) = (Instant::now(), Mutex::new((seeds, Totals::default())));
+    let began = Instant::now();
+    let shared = Mutex::new((seeds, Totals::default()));
     let next = || {
         let (seeds, totals) = &mut *shared.lock().expect("no thread panics");
         seeds.next().filter(|_| totals.failures.len() < max_failures)

@@ -92,7 +92,8 @@ impl Node {
         &self,
         work: impl FnOnce(Arc<Worker>) -> F,
     ) -> mpsc::Receiver<T> {
-        let ((reply, answer), work) = (mpsc::channel(), work(self.worker.clone()));
+        let (reply, answer) = mpsc::channel();
+        let work = work(self.worker.clone());
         self.runtime.spawn(async move { _ = reply.send(work.await) });
         answer
     }

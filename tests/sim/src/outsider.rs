@@ -25,10 +25,11 @@ use crate::world::{Event, World, note};
 
 /// It borrows Frazil's code for rewriting files, but stores none of its entries.
 pub(crate) async fn compact(name: &str) -> Result<()> {
-    let (catalog, name) = (SimCatalog::new(), TableIdent::from_strs([NAMESPACE, name])?);
+    let catalog = SimCatalog::new();
+    let name = TableIdent::from_strs([NAMESPACE, name])?;
     let table = catalog.load(&name).await?.ok_or_else(|| Error::invalid("it is missing"))?;
-    let (parent, base) =
-        (Inventory::default().at_head(&table, MAIN_BRANCH, usize::MAX).await?, table.clone());
+    let parent = Inventory::default().at_head(&table, MAIN_BRANCH, usize::MAX).await?;
+    let base = table.clone();
     let rewrite = move || {
         let limits = Limits { target_bytes: 1 << 20, max_rows: 1 << 20, quiet_since_ms: i64::MAX };
         let (mut jobs, mut files) = (Vec::new(), Vec::new());
@@ -44,7 +45,8 @@ pub(crate) async fn compact(name: &str) -> Result<()> {
     };
     let (revision, files) = blocking(rewrite).await?;
     WrittenFile::all_stored(&files).await?;
-    let (is_needed, mut draft) = (!revision.removed.is_empty(), Draft::rewrite(MAIN_BRANCH, files));
+    let is_needed = !revision.removed.is_empty();
+    let mut draft = Draft::rewrite(MAIN_BRANCH, files);
     if is_needed {
         draft.revise(&base, revision).await?;
         let (summary, properties) = Default::default();
@@ -125,7 +127,8 @@ impl World {
     }
 
     pub(crate) fn add_column(&mut self, name: &str) {
-        let (table, id) = (&self.tables[name], self.tables[name].last_column_id() + 1);
+        let table = &self.tables[name];
+        let id = self.tables[name].last_column_id() + 1;
         let column =
             NestedField::optional(id, format!("outside_{id}"), PrimitiveType::String.into());
         let schema =
@@ -139,8 +142,8 @@ impl World {
     }
 
     pub(crate) fn change_spec(&mut self, name: &str) {
-        let (id, buckets) =
-            (self.tables[name].current_schema().field_id_by_name("id"), random_range(1..=2));
+        let id = self.tables[name].current_schema().field_id_by_name("id");
+        let buckets = random_range(1..=2);
         let mut spec = UnboundPartitionSpec::builder();
         if let Some(id) = id.filter(|_| random_bool(0.7)) {
             spec = spec

@@ -135,7 +135,8 @@ impl Plan {
     pub(crate) fn message(&self, id: u64, partition: usize) -> Message {
         let home = if self.has_versions { random_range(0..self.partitions) } else { partition };
         let key = home as u64 * KEYS_PER_PARTITION + random_range(0..KEYS_PER_PARTITION);
-        let (version, is_delete) = ((id + random_range(0..20)) * 100_000 + id, random_bool(0.2));
+        let version = (id + random_range(0..20)) * 100_000 + id;
+        let is_delete = random_bool(0.2);
         let op = if is_delete { "d" } else { "u" };
         let mut value =
             json!({"id": id, "key": key, "kind": any(&KINDS), "op": op, "version": version});

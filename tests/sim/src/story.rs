@@ -105,7 +105,8 @@ impl Story {
             process: 0,
             condition: Condition::Down { until: Duration::ZERO, has_disk: false },
         };
-        let (seats, plan) = ((0..plan.workers).map(down).collect(), Arc::new(plan));
+        let seats = (0..plan.workers).map(down).collect();
+        let plan = Arc::new(plan);
         world::create(plan.clone());
         Self { plan, setup, seats, last_process: 0, busy: Arc::default(), quiet: None }
     }

@@ -98,7 +98,9 @@ impl JsonWriter<'_, '_> {
             Type::UuidFixed => bare(out, format_args!("\"{}\"", Uuid::from_bytes(cursor.array()?))),
             Type::Duration => {
                 let mut part = || cursor.array().map(u32::from_le_bytes);
-                let (months, days, millis) = (part()?, part()?, part()?);
+                let months = part()?;
+                let days = part()?;
+                let millis = part()?;
                 bare(out, format_args!(r#"{{"months":{months},"days":{days},"millis":{millis}}}"#));
             }
             Type::Decimal(_) | Type::VariableDecimal => {

@@ -161,7 +161,9 @@ impl Message {
             error => return Err(error.into()),
         };
         Ok((0..count).map(move |index| {
-            let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+            let mut name = ptr::null();
+            let mut value = ptr::null();
+            let mut size = 0;
             // SAFETY: `index` is in range, so the call sets a name, and a value of `size` bytes or
             // null. Both belong to the message.
             unsafe {

@@ -26,7 +26,8 @@ pub(crate) fn set<C: ClientContext>(
     // SAFETY: the client is live, librdkafka copies all the strings, and it writes no error text
     // into a buffer of size zero.
     let code = unsafe {
-        let (principal, count) = (c"frazil".as_ptr(), pointers.len());
+        let principal = c"frazil".as_ptr();
+        let count = pointers.len();
         rd::rd_kafka_oauthbearer_set_token(
             client.native_ptr(),
             value.as_ptr(),

@@ -75,7 +75,9 @@ impl Forwarder for Transactions {
             Some(producer) => producer,
             None => &*self.producer.insert(self.connect()?.into()),
         };
-        let (detour, origins, index) = (&*self.detour, records.origins(), forward.index as usize);
+        let detour = &*self.detour;
+        let origins = records.origins();
+        let index = forward.index as usize;
         if !std::mem::replace(&mut self.is_open, true) {
             producer.begin_transaction().map_err(|error| detour.failed(error))?;
         }
@@ -108,12 +110,14 @@ impl Forwarder for Transactions {
         let Some(producer) = self.producer.as_ref().filter(|_| self.is_open) else { return Ok(()) };
         self.flush(producer)?;
         fail_point!("repartition.before-commit");
-        let (list, timeout) = (bookmark_list(bookmarks)?, self.detour.hop.timeout);
+        let list = bookmark_list(bookmarks)?;
+        let timeout = self.detour.hop.timeout;
         self.detour.in_tenure(|member| {
             let generation = member.group_metadata().ok_or(KafkaError::Canceled)?;
             // If the group's last coordinator has left the cluster, this call can ignore its time-out.
             // The thread then keeps the producer, and the brokers end its transaction.
-            let ((reply, answer), producer) = (mpsc::channel(), producer.clone());
+            let (reply, answer) = mpsc::channel();
+            let producer = producer.clone();
             let send = move || {
                 _ = reply.send(producer.send_offsets_to_transaction(&list, &generation, timeout))
             };

@@ -69,8 +69,8 @@ impl Hop {
         });
         let partitions = settings.number(&PARTITIONS, 1..=10_000);
         let replication = provision::replication(settings, &REPLICATION);
-        let (timeout, is_draining) =
-            (settings.number(&TIMEOUT, 2000..=900_000), settings.boolean(&REPARTITION_DRAIN));
+        let timeout = settings.number(&TIMEOUT, 2000..=900_000);
+        let is_draining = settings.boolean(&REPARTITION_DRAIN);
         let known = [REPARTITION_TOPIC, PARTITIONS, REPLICATION, TIMEOUT, REPARTITION_DRAIN];
         settings.refuse_unknown("repartition.", &known)?;
         let Some(topic) = topic? else {
@@ -180,7 +180,8 @@ impl Repartitioner for Detour {
         &self,
         partitions: &BTreeSet<Partition>,
     ) -> Result<BTreeMap<Partition, Bookmark>> {
-        let (config, partitions) = (self.config.clone(), partitions.clone());
+        let config = self.config.clone();
+        let partitions = partitions.clone();
         let ask = move || {
             let client: BaseConsumer<_> =
                 client::create(config.reader(1 << 20), &config.security, Observer::default())?;
@@ -196,7 +197,8 @@ impl Repartitioner for Detour {
         self: Arc<Self>,
         bookmarks: &BTreeMap<Partition, Bookmark>,
     ) -> Result<()> {
-        let (list, group) = (bookmark_list(bookmarks)?, self.config.group_id().to_owned());
+        let list = bookmark_list(bookmarks)?;
+        let group = self.config.group_id().to_owned();
         let save = move || {
             let mut saved = Ok(());
             self.in_tenure(|member| {

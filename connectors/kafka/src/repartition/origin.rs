@@ -15,9 +15,11 @@ type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// Replaces `text` with the header of one record.
 pub(super) fn write(text: &mut Vec<u8>, origins: &Origins, forward: &Forward, group: &str) {
-    let (index, target) = (forward.index as usize, &forward.target);
+    let index = forward.index as usize;
+    let target = &forward.target;
     let part = if forward.is_divisible { format!("#{:x}", forward.hash) } else { String::new() };
-    let (partition, offset) = (origins.partitions()[index], origins.offsets()[index]);
+    let partition = origins.partitions()[index];
+    let offset = origins.offsets()[index];
     let time = match origins.timestamps()[index] {
         None => "@",
         Some(0) => "@0",
@@ -148,7 +150,8 @@ mod tests {
     #[test]
     fn version_1_is_read_and_written_unchanged() {
         let records = arrive("my group", &SAMPLES_V1).unwrap();
-        let (origins, mut text) = (records[0].origins(), Vec::new());
+        let origins = records[0].origins();
+        let mut text = Vec::new();
         let arrival = origins.arrival().unwrap();
         assert_eq!((origins.offsets(), &*arrival.offsets), (&[70, 71, 72][..], &[10, 11, 12][..]));
         assert_eq!(origins.timestamps(), [Some(5), Some(0), None]);

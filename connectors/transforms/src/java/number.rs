@@ -58,7 +58,8 @@ pub(crate) fn parse_float<F: Copy + FromStr + Into<f64>>(text: &str) -> Option<F
 /// The unscaled value of a number without an exponent, if the decimal type holds it exactly.
 pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let (fraction, scale) = (fraction.trim_end_matches('0'), usize::try_from(scale).ok()?);
+    let fraction = fraction.trim_end_matches('0');
+    let scale = usize::try_from(scale).ok()?;
     let unscaled: i128 = format!("{whole}{fraction:0<scale$}").parse().ok()?;
     let limit = 10_u128.checked_pow(u32::from(precision))?;
     (fraction.len() <= scale && unscaled.unsigned_abs() < limit).then_some(unscaled)

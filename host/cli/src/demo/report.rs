@@ -16,7 +16,8 @@ use super::{CONNECTOR, ORDERS, TABLE};
 use crate::Failure;
 
 pub(super) async fn print(data_dir: &Path) -> Result<(), Failure> {
-    let (database, name) = (data_dir.join("catalog.db"), TableIdent::from_strs(TABLE.split('.'))?);
+    let database = data_dir.join("catalog.db");
+    let name = TableIdent::from_strs(TABLE.split('.'))?;
     let properties = [
         ("type", "jdbc".into()),
         ("uri", format!("jdbc:sqlite:{}", database.display())),

@@ -94,7 +94,8 @@ impl Letters {
             }
         }
         if is_lost && self.examples.len() < MAX_EXAMPLES {
-            let (partition, offset) = (letter.origins.partition(letter.index), letter.offset());
+            let partition = letter.origins.partition(letter.index);
+            let offset = letter.offset();
             self.examples
                 .push(format!("{partition} offset {offset} is rejected: {}", letter.reason));
         }

@@ -33,10 +33,12 @@ pub struct Verification {
 impl Verification {
     /// `turn` is dropped when the work is over.
     pub(crate) fn start(pipeline: Pipeline, turn: impl Send + 'static) -> Result<Self> {
-        let (meter, (reply, outcome)) = (Arc::new(Meter::default()), oneshot::channel());
+        let meter = Arc::new(Meter::default());
+        let (reply, outcome) = oneshot::channel();
         meter.begin("loading the offsets", 0);
-        let (own_meter, runtime, span) =
-            (meter.clone(), Handle::current(), tracing::Span::current());
+        let own_meter = meter.clone();
+        let runtime = Handle::current();
+        let span = tracing::Span::current();
         let work = move || {
             let _contexts = (runtime.enter(), span.enter());
             let findings = unless_panic(|| verify(&pipeline, &runtime, &own_meter));

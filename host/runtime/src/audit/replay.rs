@@ -56,8 +56,8 @@ impl Replay<'_> {
             Error::fatal("the worker has no memory left to read with; raise --memory")
         })?;
         let starts = left.iter().map(|(partition, own)| (partition.clone(), own.start)).collect();
-        let (mut reader, mut moved_at) =
-            (self.log.reader(&starts, reserved.bytes())?, Instant::now());
+        let mut reader = self.log.reader(&starts, reserved.bytes())?;
+        let mut moved_at = Instant::now();
         while let Some((waiting, _)) = left.iter().find(|(_, offsets)| !offsets.is_empty()) {
             let mut obstacle = Error::retry(format!("no records of {waiting} come"));
             let passed = match reader.poll(POLL_TIMEOUT) {
@@ -113,7 +113,8 @@ impl Replay<'_> {
         mut rest: Range<usize>,
         take: &mut Take,
     ) -> Result<()> {
-        let (mut backoff, mut moved_at) = (Backoff::default(), Instant::now());
+        let mut backoff = Backoff::default();
+        let mut moved_at = Instant::now();
         while !rest.is_empty() {
             match take(records, rest.clone()) {
                 Ok(end) => (rest.start, moved_at) = (end, Instant::now()),

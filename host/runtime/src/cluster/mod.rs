@@ -49,7 +49,8 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Waits until both journals are read. Neither is written unless both can be this cluster's.
     pub(crate) async fn enter(options: ClusterOptions) -> Result<Self> {
-        let ([configs, statuses], group) = (options.journals.clone(), &options.group);
+        let [configs, statuses] = options.journals.clone();
+        let group = &options.group;
         let configs =
             Tail::open(configs, "config.storage.topic", group, Default::default()).await?;
         let reports = roster::Reports::new(&options);

@@ -71,7 +71,8 @@ pub(super) struct Reports {
 
 impl Reports {
     pub(super) fn new(options: &ClusterOptions) -> Self {
-        let (own, session_timeout) = (options.member.clone(), options.session_timeout);
+        let own = options.member.clone();
+        let session_timeout = options.session_timeout;
         Self {
             own,
             session_timeout,

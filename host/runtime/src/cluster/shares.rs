@@ -150,7 +150,8 @@ mod tests {
     #[test]
     fn a_worker_that_is_late_waits_for_its_own_turn() {
         let shares = shares(4, 4, 0);
-        let (late, prompt) = (turns(&shares, 5 * MINUTE), turns(&shares, Duration::ZERO));
+        let late = turns(&shares, 5 * MINUTE);
+        let prompt = turns(&shares, Duration::ZERO);
         assert!(late.iter().all(|late| prompt.iter().any(|own| (own - late).abs() % 60.0 < 0.001)));
     }
 }

@@ -148,8 +148,8 @@ impl<C: Contents> Tail<C> {
 
     /// Returns once the record has been read back, after all that came before it.
     pub(super) async fn write(&self, label: &Label, value: &(impl Serialize + Sync)) -> Result<()> {
-        let (key, value) =
-            (json!(label).to_string(), json!({"v": VERSION, "value": value}).to_string());
+        let key = json!(label).to_string();
+        let value = json!({"v": VERSION, "value": value}).to_string();
         self.reach(self.journal.append(key.as_bytes(), Some(value.as_bytes())).await? + 1).await
     }
 
@@ -191,7 +191,8 @@ impl<C: Contents> Tail<C> {
                 Ok(fetch) => fetch,
                 Err(error) if error.kind() == ErrorKind::Retry => continue,
                 Err(error) => {
-                    let (name, cause) = (tail.journal.name(), error.without_remedy());
+                    let name = tail.journal.name();
+                    let cause = error.without_remedy();
                     let error = Error::fatal(format!(
                         "cannot follow topic {name}: {cause}; restart the worker"
                     ));
@@ -200,7 +201,8 @@ impl<C: Contents> Tail<C> {
             };
             let mut next = fetch.ends.values().max().copied();
             for records in &fetch.records {
-                let (keys, values) = (records.payloads(Part::Key), records.payloads(Part::Value));
+                let keys = records.payloads(Part::Key);
+                let values = records.payloads(Part::Value);
                 for ((key, value), &offset) in
                     keys.iter().zip(values).zip(records.origins().offsets())
                 {

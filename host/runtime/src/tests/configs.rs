@@ -113,7 +113,8 @@ fn errors(verdicts: &[Verdict]) -> Vec<String> {
 
 #[tokio::test]
 async fn a_commit_processor_reaches_the_sink_and_its_password_is_hidden() {
-    let (sink, key) = (Keyed::new(&["lake"], &[]), "commit.processors.stamp.pin");
+    let sink = Keyed::new(&["lake"], &[]);
+    let key = "commit.processors.stamp.pin";
     let own = [("connector.class", "lake"), ("commit.processors", "stamp"), (key, "one-two-three")];
 
     let verdicts = validate(toys().with_sink(sink.clone()), &[], &own).await;
@@ -142,9 +143,10 @@ async fn every_wrong_commit_processor_is_named() {
 
 #[tokio::test]
 async fn the_interval_of_another_sink_is_refused_unless_it_is_a_default() {
-    let (pond, lake) = (Keyed::new(&["pond"], &[DOTTED]), Keyed::new(&["lake"], &[DASHED]));
-    let (plugins, both) =
-        (toys().with_sink(pond).with_sink(lake), [(DOTTED.name, "1"), (DASHED.name, "1")]);
+    let pond = Keyed::new(&["pond"], &[DOTTED]);
+    let lake = Keyed::new(&["lake"], &[DASHED]);
+    let plugins = toys().with_sink(pond).with_sink(lake);
+    let both = [(DOTTED.name, "1"), (DASHED.name, "1")];
     let cases = [
         ("pond", DOTTED.name, None),
         ("pond", DASHED.name, Some("use commit.interval.ms")),

@@ -272,7 +272,8 @@ struct Bench {
 
 impl Bench {
     async fn new() -> Self {
-        let (toy, folder) = (Toy::default(), tempfile::tempdir().unwrap());
+        let toy = Toy::default();
+        let folder = tempfile::tempdir().unwrap();
         let plugins = Plugins::new(toy.clone()).with_converter(toy.clone());
         let plugins = plugins.with_transform(toy.clone()).with_sink(toy.clone());
         let options = WorkerOptions::new(folder.path().into(), 1 << 30);

@@ -41,7 +41,8 @@ pub(super) struct Attendance {
 
 impl Attendance {
     pub(super) fn new(cluster: Cluster) -> Self {
-        let (aligned, levels) = (watch::Sender::new(0), broadcast::Sender::new(1024));
+        let aligned = watch::Sender::new(0);
+        let levels = broadcast::Sender::new(1024);
         let (refresh_failed_at, answers, reporting) = Default::default();
         Self { cluster, aligned, refresh_failed_at, answers, levels, reporting }
     }
@@ -60,7 +61,8 @@ impl Attendance {
 
     /// What this worker has to say of a connector. It claims only the tasks that it has.
     pub(super) fn standing(&self, name: &str, order: &Order, handle: &ConnectorHandle) -> Standing {
-        let (mut status, tasks) = (handle.status(), handle.board.tasks());
+        let mut status = handle.status();
+        let tasks = handle.board.tasks();
         status.tasks = if handle.has_failed() { 1 } else { tasks };
         let trace = if let State::Failed(trace) = &mut status.state { Some(trace) } else { None };
         let causes = status.waiting_for.iter_mut().map(|(_, cause)| cause);
@@ -87,7 +89,9 @@ impl Attendance {
         if std::mem::replace(taken_up, request) == request {
             return;
         }
-        let (name, handle, answers) = (name.to_owned(), handle.clone(), self.answers.clone());
+        let name = name.to_owned();
+        let handle = handle.clone();
+        let answers = self.answers.clone();
         tokio::spawn(async move {
             let is_reading = handle.board.tasks() > 0 && !handle.is_paused();
             let committed = if is_reading { handle.commit().await } else { Ok(Offsets::new()) };
@@ -128,7 +132,8 @@ impl Worker {
             *attendance.refresh_failed_at.lock() = Some(Instant::now());
             return;
         }
-        let (read, mut aligned) = (position(&replica.position()), attendance.aligned.subscribe());
+        let read = position(&replica.position());
+        let mut aligned = attendance.aligned.subscribe();
         let _ = timeout(REFRESH_TIMEOUT, aligned.wait_for(|aligned| *aligned >= read)).await;
     }
 
@@ -190,7 +195,8 @@ impl Worker {
     async fn follow_orders(self: Arc<Self>) {
         let Some(attendance) = &self.attendance else { return };
         let replica = &attendance.cluster.replica;
-        let (mut read, mut loggers) = (replica.position(), replica.loggers());
+        let mut read = replica.position();
+        let mut loggers = replica.loggers();
         while let Ok(turn) = self.turn().await {
             read.mark_unchanged();
             let reached = position(&read);
@@ -214,7 +220,8 @@ impl Worker {
         let Some(attendance) = &self.attendance else { return };
         let Cluster { roster, options, .. } = &attendance.cluster;
         let heartbeat = MAX_HEARTBEAT.min(options.session_timeout / 5);
-        let (mut published, mut is_cut_off) = (None::<(Report, Instant)>, false);
+        let mut published = None::<(Report, Instant)>;
+        let mut is_cut_off = false;
         loop {
             let report = self.take_shares(attendance, published.as_ref().map(|(own, _)| own));
             let is_due = |(last, at): &(Report, Instant)| {
@@ -240,7 +247,8 @@ impl Worker {
     /// A share is taken only once a report has claimed it, and only if all claims fit into
     /// `tasks.max`. Of two workers that both want more, the later one sees the other's claim.
     fn take_shares(&self, attendance: &Attendance, published: Option<&Report>) -> Report {
-        let (others, mut report) = (attendance.cluster.roster.others(), attendance.blank_report());
+        let others = attendance.cluster.roster.others();
+        let mut report = attendance.blank_report();
         let connectors = self.connectors.lock().clone();
         attendance.answers.lock().retain(|name, _| connectors.contains_key(name));
         for (name, (order, handle)) in connectors {

@@ -43,7 +43,8 @@ impl Worker {
         let mut definitions = self.definitions(config);
         for error in &errors {
             if definitions.iter().all(|known| known.name != error.key) {
-                let (name, key) = (error.key.clone(), Key::new("", Kind::String, ""));
+                let name = error.key.clone();
+                let key = Key::new("", Kind::String, "");
                 definitions.push(Definition { name, group: "Other".into(), key });
             }
         }

@@ -105,7 +105,8 @@ impl Worker {
         folders::remove_scratch_files(&spill_dir);
         let disk = DiskBudget::new(&spill_dir, options.disk);
         folders::review_cache(&disk);
-        let (mut shelf, mut attendance) = (Shelf::in_folder(&options.data_dir)?, None);
+        let mut shelf = Shelf::in_folder(&options.data_dir)?;
+        let mut attendance = None;
         if let Some(cluster) = options.cluster.clone() {
             if !shelf.orders().is_empty() {
                 tracing::warn!(

@@ -117,7 +117,8 @@ impl Visit {
         fail_point!("floor.before-order");
         let stored = sink.offsets(&self.claim).await?;
         let floors = self.claim.partitions.iter().filter_map(|partition| {
-            let (facts, old) = (self.facts(partition, &stored), self.bookmarks.get(partition));
+            let facts = self.facts(partition, &stored);
+            let old = self.bookmarks.get(partition);
             let floor = match change.starts.get(partition) {
                 Some(&start) => facts.ordered(old, start, wanted[partition].is_none()),
                 None => facts.renewed(old?)?,

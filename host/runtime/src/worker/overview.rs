@@ -44,7 +44,8 @@ impl Worker {
             order.commits = order.commits.wrapping_add(1);
             order
         };
-        let (before, began) = (self.amend(name, ask).await?.commits, Instant::now());
+        let before = self.amend(name, ask).await?.commits;
+        let began = Instant::now();
         let answers = loop {
             let all: Vec<Answer> = self.standings(name).map(|(_, own)| own.answer).collect();
             if all.iter().all(|answer| answer.request > before) {

@@ -146,7 +146,8 @@ impl OpenFile {
         let writer =
             ArrowWriter::try_new_with_options(file, layout.arrow_schema().clone(), options)
                 .map_err(|error| Error::of_parquet(&location, error))?;
-        let (layout, partition) = (layout.clone(), partition.clone());
+        let layout = layout.clone();
+        let partition = partition.clone();
         Ok(Self {
             layout,
             location,
@@ -158,7 +159,8 @@ impl OpenFile {
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch, row_group_bytes: usize) -> Result<()> {
-        let (width, mut batch) = (self.layout.arrow_schema().fields().len(), Cow::Borrowed(batch));
+        let width = self.layout.arrow_schema().fields().len();
+        let mut batch = Cow::Borrowed(batch);
         if batch.num_columns() > width {
             let tags = batch.to_mut().remove_column(width);
             self.tags.extend_from_slice(tags.as_primitive::<UInt32Type>().values());

@@ -85,7 +85,9 @@ const UNKNOWN: u64 = u64::MAX;
 
 impl Metrics {
     pub(super) fn new(layout: &Layout, footer: &ParquetMetaData, nans: &NanCounts) -> Self {
-        let (schema, mut columns, mut all_bounds) = (layout.schema(), Vec::new(), Vec::new());
+        let schema = layout.schema();
+        let mut columns = Vec::new();
+        let mut all_bounds = Vec::new();
         for (position, column) in layout.parquet_schema.columns().iter().enumerate() {
             let id = column.self_type().get_basic_info().id();
             let name = schema.name_by_field_id(id).unwrap_or_default();
@@ -134,7 +136,8 @@ impl Metrics {
             let counts = self.columns.iter().map(|column| (column.id, column.counts[which]));
             counts.filter(|(_, count)| *count != UNKNOWN).collect()
         };
-        let (mut bounds, mut rest) = (<[HashMap<i32, Datum>; 2]>::default(), &*self.bounds);
+        let mut bounds = <[HashMap<i32, Datum>; 2]>::default();
+        let mut rest = &*self.bounds;
         for &ColumnMetrics { id, bounds: lengths, .. } in &self.columns {
             for (side, length) in bounds.iter_mut().zip(lengths) {
                 let bytes = length.and_then(|length| rest.split_off(..length as usize));

@@ -66,7 +66,8 @@ impl Partitioner {
                         field.name
                     ))
                 })?;
-            let (name, result_type) = (safe_name(&field.name), (*result.field_type).clone());
+            let name = safe_name(&field.name);
+            let result_type = (*result.field_type).clone();
             Ok(PartitionField { name, source, result_type })
         });
         Ok(Self { fields: fields.collect::<Result<_>>()? })
@@ -79,7 +80,8 @@ impl Partitioner {
 
     pub(super) fn keys(&self, batch: &RecordBatch) -> Result<PartitionKeys> {
         let values = self.fields.iter().map(|field| field.source.values(batch));
-        let (mut values, rows) = (values.collect::<Result<Vec<_>>>()?, batch.num_rows());
+        let mut values = values.collect::<Result<Vec<_>>>()?;
+        let rows = batch.num_rows();
         if values.is_empty() {
             return Ok(PartitionKeys { rows, values, keys: None });
         }

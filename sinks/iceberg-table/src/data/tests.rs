@@ -124,8 +124,10 @@ fn files_are_a_sorted_permutation_of_the_input_under_any_budget() {
     let mut all = BufferCounts::default();
     for seed in 0..60 {
         let dice = &mut StdRng::seed_from_u64(seed);
-        let (folder, sort_fields) = (tempfile::tempdir().unwrap(), seed as usize % 3);
-        let (layout, rows) = (layout(&folder, sort_fields), draw_rows(dice));
+        let folder = tempfile::tempdir().unwrap();
+        let sort_fields = seed as usize % 3;
+        let layout = layout(&folder, sort_fields);
+        let rows = draw_rows(dice);
         let disk = Scratch::new(*[0, 40_000, 400_000, u64::MAX, u64::MAX].choose(dice).unwrap());
         let spilling = dice.random_bool(0.9).then(|| Spilling {
             disk: disk.clone(),
@@ -133,7 +135,8 @@ fn files_are_a_sorted_permutation_of_the_input_under_any_budget() {
             max_runs: *[3, 1000, 1000].choose(dice).unwrap(),
             fan_in: dice.random_range(2..6),
         });
-        let (can_spill, budget) = (spilling.is_some(), 1 << dice.random_range(12..26));
+        let can_spill = spilling.is_some();
+        let budget = 1 << dice.random_range(12..26);
         let mut writer = DataWriter::new(layout.clone(), usize::MAX, spilling);
         for rows in rows.chunks(dice.random_range(1..rows.len() / 4)) {
             writer.write(&batch(&layout, rows)).unwrap();
@@ -179,7 +182,8 @@ fn any_damage_to_a_run_is_an_outage_that_leaves_no_file() {
         },
     ];
     for damage in damages {
-        let (folder, disk) = (tempfile::tempdir().unwrap(), Scratch::new(u64::MAX));
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Scratch::new(u64::MAX);
         let layout = layout(&folder, 1);
         let spilling = Spilling { disk: disk.clone(), codec: Codec::None, max_runs: 9, fan_in: 2 };
         let mut writer = DataWriter::new(layout.clone(), usize::MAX, Some(spilling));

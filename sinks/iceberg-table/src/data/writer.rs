@@ -172,8 +172,8 @@ impl DataWriter {
         for partition in &mut self.partitions {
             partition.files.close(&mut self.output)?;
         }
-        let (taken, written) =
-            (self.rows, self.output.written.iter().map(WrittenFile::rows).sum::<u64>());
+        let taken = self.rows;
+        let written = self.output.written.iter().map(WrittenFile::rows).sum::<u64>();
         if written != taken {
             return Err(Error::unavailable(format!("its files have {written} rows, not {taken}")));
         }
@@ -184,10 +184,12 @@ impl DataWriter {
     fn number(&mut self, batch: &RecordBatch) -> Result<(Slice, Vec<u32>)> {
         let keys = self.output.layout.partition_keys(batch)?;
         let row_bytes = batch.get_array_memory_size().div_ceil(batch.num_rows());
-        let (mut numbers, mut present) = (Vec::with_capacity(batch.num_rows()), Vec::new());
+        let mut numbers = Vec::with_capacity(batch.num_rows());
+        let mut present = Vec::new();
         for (rows, key) in keys.runs() {
             let number = self.numbers.get(key).copied().unwrap_or_else(|| {
-                let (number, values) = (self.partitions.len() as u32, keys.partition(rows.start));
+                let number = self.partitions.len() as u32;
+                let values = keys.partition(rows.start);
                 self.partitions.push(Partition {
                     files: Rolling::new(values),
                     buffered: Some(0),
@@ -197,8 +199,8 @@ impl DataWriter {
                 self.numbers.insert(key.into(), number);
                 number
             });
-            let (partition, bytes) =
-                (&mut self.partitions[number as usize], rows.len() * row_bytes);
+            let partition = &mut self.partitions[number as usize];
+            let bytes = rows.len() * row_bytes;
             let is_busy = self.busy.contains(&number);
             partition.buffered =
                 partition.buffered.map(|buffered| buffered + if is_busy { 0 } else { bytes });

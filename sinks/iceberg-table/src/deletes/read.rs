@@ -68,7 +68,8 @@ impl DeleteReader<'_> {
         if !Arc::ptr_eq(&self.partition, &scan.of_partition) {
             (self.partition, self.local) = (scan.of_partition.clone(), Shared::default());
         }
-        let (mut deleted, mut has_equality) = (Positions::new(), false);
+        let mut deleted = Positions::new();
+        let mut has_equality = false;
         for deletes in scan.deletes() {
             match &deletes.role {
                 Role::Vector(..) | Role::Positions(_) if self.part.0 > 0 => {}
@@ -144,7 +145,8 @@ fn positions(table: &Table, deletes: &LiveFile) -> Result<HashMap<String, Positi
     for batch in read::rows(table, deletes, &columns, None)? {
         let batch = batch?;
         let paths = batch.column(0).as_string::<i32>();
-        let (rows, mut start) = (batch.column(1).as_primitive::<Int64Type>().values(), 0);
+        let rows = batch.column(1).as_primitive::<Int64Type>().values();
+        let mut start = 0;
         while start < rows.len() {
             let path = paths.value(start);
             let end =

@@ -27,7 +27,8 @@ impl Puffin {
 
     /// Adds the vector of a data file, and returns its offset and length.
     pub(super) fn add(&mut self, data_file: &str, positions: &RoaringBitmap) -> (i64, i64) {
-        let (mut body, mut positions) = (VECTOR_MAGIC.to_vec(), positions.clone());
+        let mut body = VECTOR_MAGIC.to_vec();
+        let mut positions = positions.clone();
         let cardinality = positions.len().to_string();
         positions.optimize();
         let wide = RoaringTreemap::from_bitmaps([(0, positions)]);
@@ -53,7 +54,8 @@ impl Puffin {
     pub(super) fn finish(self) -> Vec<u8> {
         let properties = json!({"created-by": format!("frazil {}", env!("CARGO_PKG_VERSION"))});
         let footer = json!({"blobs": self.blobs, "properties": properties}).to_string();
-        let (size, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
+        let size = (footer.len() as u32).to_le_bytes();
+        let flags = [0; 4];
         [&self.bytes, PUFFIN_MAGIC, footer.as_bytes(), &size, &flags, PUFFIN_MAGIC].concat()
     }
 }
@@ -75,7 +77,8 @@ mod tests {
 
     #[test]
     fn a_vector_is_read_back_unless_any_byte_of_it_is_damaged() {
-        let (mut puffin, positions) = (Puffin::new(), (5..900).chain([70_000]).collect());
+        let mut puffin = Puffin::new();
+        let positions = (5..900).chain([70_000]).collect();
         let (offset, length) = puffin.add("a.parquet", &positions);
         let blob = &puffin.finish()[offset as usize..][..length as usize];
         assert_eq!(parse(blob).unwrap(), positions);

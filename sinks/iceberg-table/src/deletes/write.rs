@@ -41,7 +41,8 @@ impl NewDeletes {
         deleted: impl IntoIterator<Item = (&'a LiveFile, &'a Positions)>,
     ) -> Result<Self> {
         let mut new = Self { files: Vec::new(), discardable: Some(table.storage.clone()) };
-        let (mut deleted, mut receipts) = (deleted.into_iter().peekable(), Vec::new());
+        let mut deleted = deleted.into_iter().peekable();
+        let mut receipts = Vec::new();
         while let Some(&(file, positions)) = deleted.peek() {
             fail_point!("deletes.before-write");
             match table.metadata.format_version() {
@@ -74,7 +75,8 @@ impl NewDeletes {
         layout: &Layout,
         deleted: impl Iterator<Item = (&'a LiveFile, &'a Positions)>,
     ) -> Result<()> {
-        let (location, mut puffin) = (layout.new_shared_location("-deletes.puffin"), Puffin::new());
+        let location = layout.new_shared_location("-deletes.puffin");
+        let mut puffin = Puffin::new();
         let mut entries = Vec::new();
         for (file, positions) in deleted {
             let (offset, length) = puffin.add(&file.location, positions);

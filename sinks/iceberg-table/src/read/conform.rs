@@ -59,7 +59,8 @@ impl Conformer {
     fn column(&self, array: &ArrayRef, column: &NestedField) -> Result<ArrayRef> {
         let mapped = self.mapping.iter().find(|mapped| mapped.field_id() == Some(column.id));
         let inner = Self { mapping: mapped.map_or(Vec::new(), |mapped| mapped.fields().to_vec()) };
-        let (to, nulls) = (arrow_type(&column.field_type)?, array.nulls().cloned());
+        let to = arrow_type(&column.field_type)?;
+        let nulls = array.nulls().cloned();
         Ok(match (&*column.field_type, array.data_type(), to) {
             (Type::Struct(columns), DataType::Struct(stored), DataType::Struct(fields)) => {
                 let arrays = array.as_struct().columns();

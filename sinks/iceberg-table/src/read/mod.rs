@@ -34,7 +34,8 @@ pub fn rows(
         .build()
         .map_or(columns.len(), |all| all.field_id_to_fields().len());
     let opened = table.storage.open(&file.location, file.bytes, leaves)?;
-    let (location, source) = (file.location.clone(), opened.clone());
+    let location = file.location.clone();
+    let source = opened.clone();
     let unreadable = move |why: &dyn std::fmt::Display| {
         let damaged =
             || Error::invalid(format!("cannot read {location}: {why}")).blaming(&location);
@@ -70,11 +71,13 @@ pub fn rows(
     let reader = builder.with_projection(mask).with_batch_size(batch_rows).build();
     let reader = reader.map_err(|error| unreadable(&error))?;
 
-    let (schema, columns) = (arrow_schema::Schema::new(arrow_fields(columns)?), columns.to_vec());
+    let schema = arrow_schema::Schema::new(arrow_fields(columns)?);
+    let columns = columns.to_vec();
     let schema = Arc::new(schema);
     Ok(reader.map(move |stored| {
         let conformed = stored.map_err(Error::from).and_then(|stored| {
-            let (fields, rows) = (stored.schema_ref().fields(), stored.num_rows());
+            let fields = stored.schema_ref().fields();
+            let rows = stored.num_rows();
             let arrays = conformer.members(fields, stored.columns(), rows, &columns)?;
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
@@ -96,7 +99,8 @@ pub fn columns(
         alone.is_ok_and(|alone| ids.iter().any(|&id| alone.field_by_id(id).is_some()))
     };
     let roots = schema.as_struct().fields().iter().filter(is_needed).map(loosened);
-    let (narrow, ids) = (Schema::builder().with_fields(roots).build()?, ids.to_vec());
+    let narrow = Schema::builder().with_fields(roots).build()?;
+    let ids = ids.to_vec();
     let batches = rows(table, file, narrow.as_struct().fields(), None)?;
     Ok(batches.map(move |batch| values(&narrow, &ids, &batch?)))
 }

@@ -56,7 +56,8 @@ pub fn compact(
     let (spec, _) = table.partitioning(job.0[0].file.spec_id)?;
     let has_lineage = table.metadata.format_version() >= FormatVersion::V3;
     let layout = Arc::new(Layout::with(table, overrides, &schema(table, has_lineage)?, spec)?);
-    let (is_sorted, room) = (layout.sort_order_id().is_some(), governor.room());
+    let is_sorted = layout.sort_order_id().is_some();
+    let room = governor.room();
     let is_tagged = is_sorted && expects_deletes;
     let spilling = governor.spilling().map(|spilling| spilling.within(room / 2));
     let mut writer = DataWriter::new(layout.clone(), room / 2, spilling);
@@ -93,8 +94,8 @@ pub fn compact(
     }
 
     let held_bytes = writer.memory_size() + writer.working_size().min(room);
-    let (mut files, mut first) =
-        (writer.finish_in_steps(&mut || governor.proceed(held_bytes))?.0, 0);
+    let mut files = writer.finish_in_steps(&mut || governor.proceed(held_bytes))?.0;
+    let mut first = 0;
     let small = |rows, bytes| usize::from(limits.is_small(rows, bytes));
     let small_before: usize = job.0.iter().map(|scan| small(scan.file.rows, scan.file.bytes)).sum();
     let small_after: usize = files.iter().map(|file| small(file.rows(), file.bytes())).sum();

@@ -69,8 +69,8 @@ impl Expiry {
         };
         let max_age = retention.max_age_ms.max(setting("max-snapshot-age-ms")?);
         let min_keep = retention.min_keep.max(setting("min-snapshots-to-keep")?);
-        let (max_age, min_keep) =
-            (max_age.unwrap_or(DEFAULT_MAX_AGE_MS), min_keep.unwrap_or(DEFAULT_MIN_KEEP));
+        let max_age = max_age.unwrap_or(DEFAULT_MAX_AGE_MS);
+        let min_keep = min_keep.unwrap_or(DEFAULT_MIN_KEEP);
         let max_ref_age = setting("max-ref-age-ms")?;
         // The `iceberg` crate does not read the tags and branches of a v1 table.
         if !may_delete(table) || metadata.format_version() == FormatVersion::V1 {
@@ -78,8 +78,10 @@ impl Expiry {
         }
 
         let is_within = |snapshot: &SnapshotRef, age: i64| now_ms - snapshot.timestamp_ms() <= age;
-        let (refs, mut outdated_refs) = (refs(metadata)?, Vec::new());
-        let (mut kept, mut in_a_branch) = (HashSet::new(), HashSet::new());
+        let refs = refs(metadata)?;
+        let mut outdated_refs = Vec::new();
+        let mut kept = HashSet::new();
+        let mut in_a_branch = HashSet::new();
         for (name, reference) in &refs {
             let (count, age, ref_age) = match reference.retention {
                 SnapshotRetention::Tag { max_ref_age_ms } => (1, None, max_ref_age_ms),

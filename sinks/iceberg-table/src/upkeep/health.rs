@@ -30,7 +30,8 @@ impl Health {
         let counted = manifests
             .filter(|manifest| manifest.content == ManifestContentType::Data)
             .map(live_count);
-        let (seen, seen_bytes) = (sizes.len() as u64, sizes.iter().sum::<u64>());
+        let seen = sizes.len() as u64;
+        let seen_bytes = sizes.iter().sum::<u64>();
         let unseen = counted.sum::<u64>().saturating_sub(seen);
         Self {
             data_files: seen + unseen,

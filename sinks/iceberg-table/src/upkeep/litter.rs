@@ -23,7 +23,8 @@ pub async fn orphans(
     min_age: Duration,
     spared: &'static str,
 ) -> Result<Vec<Listed>> {
-    let (mut orphans, mut shard) = (Vec::new(), Shard { number: 0, of: 1 });
+    let mut orphans = Vec::new();
+    let mut shard = Shard { number: 0, of: 1 };
     while shard.number < shard.of && orphans.len() < MAX_CANDIDATES {
         let (listed, inventory) = (table.clone(), known.clone());
         let (found, all) =
@@ -55,7 +56,9 @@ fn list(
     shard: Shard,
 ) -> Result<(HashMap<String, Listed>, usize)> {
     let live: HashSet<&str> = inventory.files().map(|file| name(&file.location)).collect();
-    let (mark, mut found, mut all) = (mark(table.metadata.uuid()), HashMap::new(), 0);
+    let mark = mark(table.metadata.uuid());
+    let mut found = HashMap::new();
+    let mut all = 0;
     let is_wanted = |name: &str| {
         name.contains(&mark)
             && !name.ends_with(spared)
@@ -107,7 +110,8 @@ pub fn old_metadata(table: &Table) -> Result<Vec<String>> {
 
     let is_wanted =
         |name: &str| name.ends_with(".metadata.json") && version(name).is_some_and(|v| v < oldest);
-    let (folder, mut found) = (table.metadata.metadata_location()?, Vec::new());
+    let folder = table.metadata.metadata_location()?;
+    let mut found = Vec::new();
     // Numbers start again after a table is registered from a file with an unusual name.
     let first_ms = table.metadata.metadata_log().iter().map(|log| log.timestamp_ms).min();
     let first = UNIX_EPOCH + Duration::from_millis(first_ms.unwrap_or(0).max(0).cast_unsigned());
@@ -125,7 +129,8 @@ pub fn old_metadata(table: &Table) -> Result<Vec<String>> {
 
 /// The files with this ending that we wrote into the metadata folder at least `age` ago. Blocks.
 pub fn old_files(table: &Table, ending: &str, age: Duration) -> Result<Vec<String>> {
-    let (ending, mut found) = (format!("{}{ending}", mark(table.metadata.uuid())), Vec::new());
+    let ending = format!("{}{ending}", mark(table.metadata.uuid()));
+    let mut found = Vec::new();
     let folder = table.metadata.metadata_location()?;
     table.storage.list(&folder, &|name| name.ends_with(&ending), &mut |file| {
         found.extend(file.is_older_than(age).then_some(file.location));

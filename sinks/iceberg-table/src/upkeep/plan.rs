@@ -87,7 +87,8 @@ pub fn jobs(
 fn of_partition(mut scans: Vec<&Scan>, limits: Limits, is_quiet: bool) -> Vec<Job> {
     scans.sort_by_cached_key(|scan| live(scan));
     let is_worn = |scan: &Scan| {
-        let ((percent, files), rows) = (WORN[usize::from(is_quiet)], scan.file.rows);
+        let (percent, files) = WORN[usize::from(is_quiet)];
+        let rows = scan.file.rows;
         let shared = scan.deletes().filter(|deletes| deletes.scope().is_none());
         (rows - live(scan).0) * 100 >= rows * percent || shared.take(files).count() == files
     };

@@ -44,7 +44,8 @@ pub fn replace(
 ) -> Result<(Revision, Replaced)> {
     let scans = parent.scans().into_iter().map(|scan| (scan.file.location.clone(), scan));
     let mut scans: HashMap<Arc<str>, Scan> = scans.collect();
-    let (mut revision, mut replaced) = (Revision::default(), Replaced::default());
+    let mut revision = Revision::default();
+    let mut replaced = Replaced::default();
     let mut deleted = Vec::new();
     for job in jobs {
         let is_seen = |(scan, _): &(Scan, _)| scans.contains_key(&scan.file.location);

@@ -40,8 +40,8 @@ impl Judge for Appends {
     fn end_key(&mut self, tally: &mut Tally) {
         let Group { records, lettered, in_doubt, rows, record, row } =
             std::mem::take(&mut self.group);
-        let (lacking, surplus) =
-            ((records - lettered).saturating_sub(rows), rows.saturating_sub(records));
+        let lacking = (records - lettered).saturating_sub(rows);
+        let surplus = rows.saturating_sub(records);
         match (record, row) {
             (Some(record), _) if in_doubt > 0 && lacking <= in_doubt && lacking + surplus > 0 => {
                 tally.counts.undecided += lacking + surplus;

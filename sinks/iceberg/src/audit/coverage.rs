@@ -60,7 +60,8 @@ impl Coverage {
         claim: &Claim,
         floors: &Floors,
     ) -> Result<Self> {
-        let (config, branch) = (&target.shared.config, &target.place.branch);
+        let config = &target.shared.config;
+        let branch = &target.place.branch;
         let stored = target.place.read(table)?;
         let epoch = stored.as_ref().map(|stored| stored.epoch);
         let checkpoint = stored.unwrap_or_default();
@@ -79,7 +80,8 @@ impl Coverage {
                 .filter(|(of_floor, _)| epoch.is_none_or(|own| own == *of_floor));
             let floor =
                 floor.filter(|_| !may_lag && !is_replaying).map_or(0, |&(_, offset)| offset);
-            let (offsets, jumps) = (own.start..own.end.max(floor), checkpoint.jumps(partition));
+            let offsets = own.start..own.end.max(floor);
+            let jumps = checkpoint.jumps(partition);
             (partition.clone(), Stretch { offsets, has_start: next.is_some(), jumps })
         });
         let former = held.keys().filter(|partition| !claim.partitions.contains(partition));
@@ -113,7 +115,8 @@ impl Coverage {
 
     /// `unpassed` has the ends of the repartition topic's partitions whose floors are not there.
     pub(super) fn doubts(&self, read: &BTreeMap<Partition, Reading>, unpassed: &Offsets) -> Doubts {
-        let (hop, mut doubts) = (self.checkpoint.repartition_topic(), Doubts::default());
+        let hop = self.checkpoint.repartition_topic();
+        let mut doubts = Doubts::default();
         let is_behind =
             |(partition, &end): (&Partition, &i64)| self.checkpoint.next(partition) < Some(end);
         doubts.is_in_transit = hop.is_some() && unpassed.iter().any(is_behind);

@@ -56,9 +56,11 @@ impl Entry {
             bytes.split_off(..N)?.try_into().ok()
         }
         let bytes = &mut bytes;
-        let (table, key) = (u32::from_be_bytes(take(bytes)?), RowKey::from_bytes(take(bytes)?));
+        let table = u32::from_be_bytes(take(bytes)?);
+        let key = RowKey::from_bytes(take(bytes)?);
         let is_stored = take(bytes)? == [1];
-        let (source, at) = (u32::from_be_bytes(take(bytes)?), i64::from_be_bytes(take(bytes)?));
+        let source = u32::from_be_bytes(take(bytes)?);
+        let at = i64::from_be_bytes(take(bytes)?);
         let [flags] = take(bytes)?;
         let [is_delete, is_lettered, is_in_doubt, is_keyed] =
             [1, 2, 4, 8].map(|bit| flags & bit != 0);

@@ -18,7 +18,8 @@ pub(super) struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub(super) fn list(target: &Target, table: &'a Table) -> Result<Self> {
-        let (context, inventory) = (&target.shared.context, Inventory::default());
+        let context = &target.shared.context;
+        let inventory = Inventory::default();
         let memory = context.memory();
         let inventory = inventory.at_head(table, &target.place.branch, memory.limit() / 8);
         let inventory = context.block_on(inventory).map_err(Error::fatal)?;

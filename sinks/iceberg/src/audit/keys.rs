@@ -147,7 +147,8 @@ impl Play {
 
     /// Applies the truncates that follow the changes, and leaves the endings that can be the last.
     fn end(&mut self, tally: &Tally) {
-        let (truncates, is_shared) = (&tally.subject.truncates, self.endings.len() > 1);
+        let truncates = &tally.subject.truncates;
+        let is_shared = self.endings.len() > 1;
         for ending in &mut self.endings {
             let is_barred = |own: &Entry| own.version > ending.version;
             if is_truncated(&ending.change, i64::MAX, tally) {

@@ -84,7 +84,8 @@ pub(crate) struct Auditor {
 
 impl Auditor {
     pub(crate) async fn open(of_sink: &Shared, claim: &Claim, floors: &Floors) -> Result<Self> {
-        let (catalog, context) = (Arc::new(Frozen::new(of_sink.catalog.clone())), &of_sink.context);
+        let catalog = Arc::new(Frozen::new(of_sink.catalog.clone()));
+        let context = &of_sink.context;
         let shared = Arc::new(Shared {
             is_audit: true,
             ..Shared::new(of_sink.config.clone(), catalog, context)
@@ -92,8 +93,9 @@ impl Auditor {
         let passed = repartition_topic(&shared, claim).await?.floors;
         let targets =
             known::targets(&shared, &Ledger::load(&**context.state()).await?, &claim.witnesses);
-        let (loaded, mut committers, mut subjects) =
-            (known::load_all(&targets).await?, Vec::new(), Vec::new());
+        let loaded = known::load_all(&targets).await?;
+        let mut committers = Vec::new();
+        let mut subjects = Vec::new();
         for (target, table) in targets.into_iter().zip(loaded) {
             let Some(table) = table else { continue };
             let stored = target.place.read(&table).map_err(|error| target.blame(error))?;
@@ -141,8 +143,8 @@ impl Auditor {
     fn number(&mut self, target: &Arc<Target>) -> Result<usize> {
         let address = Arc::as_ptr(target).addr();
         if !self.numbers.contains_key(&address) {
-            let (number, table) =
-                (self.subjects.len(), self.shared.context.block_on(target.load_existing())?);
+            let number = self.subjects.len();
+            let table = self.shared.context.block_on(target.load_existing())?;
             self.subjects.push(Subject::new(
                 number,
                 target.clone(),
@@ -274,7 +276,8 @@ impl Audit for Auditor {
             judge.end_table(tally);
         }
         let findings = cases.into_iter().map(|(_, tally)| tally.finding());
-        let ((count, reason), mut others) = (self.homeless, Finding::new("other tables"));
+        let (count, reason) = self.homeless;
+        let mut others = Finding::new("other tables");
         others.unchecked.push(format!("records whose tables are absent or retired: {count}"));
         others.examples.push(reason);
         let mut earlier = Finding::new("earlier records");

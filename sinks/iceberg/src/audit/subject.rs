@@ -42,7 +42,8 @@ impl Subject {
         claim: &Claim,
         floors: &Floors,
     ) -> Result<Self> {
-        let (coverage, key) = (Coverage::of(&target, &table, claim, floors)?, target.key()?);
+        let coverage = Coverage::of(&target, &table, claim, floors)?;
+        let key = target.key()?;
         Ok(Self {
             number: number as u32,
             target,
@@ -60,7 +61,8 @@ impl Subject {
         if self.files.is_some() {
             return Ok(());
         }
-        let (files, mut number) = (Files::list(&self.target, &self.table)?, 0);
+        let files = Files::list(&self.target, &self.table)?;
+        let mut number = 0;
         meter.begin("reading rows", files.scans.iter().map(|scan| scan.file.rows).sum());
         files.visit(|file, deleted| {
             number += 1;
@@ -78,11 +80,14 @@ impl Subject {
         sorter: &mut Sorter,
         meter: &Meter,
     ) -> Result<()> {
-        let (schema, mut positions) = (self.table.metadata.current_schema(), 0..);
+        let schema = self.table.metadata.current_schema();
+        let mut positions = 0..;
         let batches = read::rows(&self.table, file, schema.as_struct().fields(), None);
         for rows in batches.map_err(Error::fatal)? {
             let rows = rows.map_err(Error::fatal)?;
-            let (hashes, mut keys, mut versions) = (Hashes::of(&rows)?, None, None);
+            let hashes = Hashes::of(&rows)?;
+            let mut keys = None;
+            let mut versions = None;
             if let Some(key) = &self.key {
                 let column = |ids: &[i32]| values(schema, ids, &rows).map_err(Error::fatal);
                 keys =
@@ -117,7 +122,8 @@ impl Subject {
         fetch: &Fetch,
         sorter: &mut Sorter,
     ) -> Result<()> {
-        let (hashes, gaps) = (Hashes::of(&outcome.rows)?, outcome.table.gaps.all());
+        let hashes = Hashes::of(&outcome.rows)?;
+        let gaps = outcome.table.gaps.all();
         let columns = self.table.metadata.current_schema().as_struct().fields();
         for (number, index) in outcome.indexes.iter().enumerate() {
             let partition = fetch.origins.partition(*index as usize);

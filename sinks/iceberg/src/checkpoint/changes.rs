@@ -108,7 +108,8 @@ impl Checkpoint {
         self.epoch = epoch;
         self.topics.retain(|name, topic| !topic.is_outdated(name, topic_ids));
         for (partition, &to) in starts {
-            let (index, topic) = (partition.index, self.topic_mut(partition, topic_ids));
+            let index = partition.index;
+            let topic = self.topic_mut(partition, topic_ids);
             let from = topic.jump(epoch, index, to);
             let start = from.map_or(to, |_| topic.start(index).min(to));
             topic.start.insert(index, start);
@@ -132,7 +133,8 @@ impl Checkpoint {
     /// Has an empty table read partitions from `earliest`, wherever the connector stands.
     pub(crate) fn refill(&mut self, earliest: &Offsets, ends: &Offsets, topic_ids: &TopicIds) {
         for (partition, &from) in earliest {
-            let (epoch, topic) = (self.epoch, self.topic_mut(partition, topic_ids));
+            let epoch = self.epoch;
+            let topic = self.topic_mut(partition, topic_ids);
             topic.jump(epoch, partition.index, from);
             topic.replay_until.extend(ends.get(partition).map(|&end| (partition.index, end)));
             topic.end_finished_replays();
@@ -161,7 +163,8 @@ impl Checkpoint {
             |(partition, end): &(&Partition, &i64)| self.next(partition).unwrap_or(0) < **end;
         let behind: Vec<_> = ends.iter().filter(is_behind).collect();
         for &(partition, &to) in &behind {
-            let (epoch, topic) = (self.epoch, self.topic_mut(partition, topic_ids));
+            let epoch = self.epoch;
+            let topic = self.topic_mut(partition, topic_ids);
             topic.jump(epoch, partition.index, to);
             topic.end_finished_replays();
         }
@@ -177,8 +180,8 @@ mod tests {
 
     #[test]
     fn a_topic_that_was_handed_over_stops_its_old_connector_until_an_order() {
-        let (mut old, ids) =
-            (Checkpoint::parse(HANDED_OVER_V1).unwrap(), [("t".into(), "A".into())].into());
+        let mut old = Checkpoint::parse(HANDED_OVER_V1).unwrap();
+        let ids = [("t".into(), "A".into())].into();
         assert_eq!(serde_json::to_string(&old).unwrap(), HANDED_OVER_V1);
         assert!(old.check_topics(&ids).unwrap_err().to_string().contains("new has taken over"));
         assert_eq!((old.is_handed_over(), old.holdings(&ids).count()), (true, 0));
@@ -189,7 +192,8 @@ mod tests {
 
     #[test]
     fn rows_are_held_through_a_rewind_until_the_table_is_emptied() {
-        let (partition, ids) = (Partition::new("t", 0), TopicIds::new());
+        let partition = Partition::new("t", 0);
+        let ids = TopicIds::new();
         let at = |offset| Offsets::from([(partition.clone(), offset)]);
         let held = |own: &Checkpoint| own.holdings(&ids).map(|(_, held)| held).next();
         let mut own = Checkpoint::empty(0);
@@ -207,8 +211,10 @@ mod tests {
 
     #[test]
     fn a_rollback_to_before_a_takeover_or_an_adoption_is_not_replayed() {
-        let (ends, ids) = (Offsets::from([(Partition::new("t", 0), 20)]), TopicIds::new());
-        let (mut taken, mut adopted) = (Checkpoint::empty(0), Checkpoint::empty(0));
+        let ends = Offsets::from([(Partition::new("t", 0), 20)]);
+        let ids = TopicIds::new();
+        let mut taken = Checkpoint::empty(0);
+        let mut adopted = Checkpoint::empty(0);
         assert!(taken.catch_up(&ends, &ids));
         adopted.inherit("t", &Checkpoint::parse(HANDED_OVER_V1).unwrap());
 

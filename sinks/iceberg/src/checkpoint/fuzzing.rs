@@ -12,7 +12,8 @@ pub fn stored_offsets(input: &[u8]) -> bool {
     let Ok(summary) = Checkpoint::parse(summary) else { return false };
     let mut own = reconcile(summary, Checkpoint::parse(property).ok());
 
-    let (partition, ids) = (Partition::new("t", 0), TopicIds::from([("t".into(), "A".into())]));
+    let partition = Partition::new("t", 0);
+    let ids = TopicIds::from([("t".into(), "A".into())]);
     let [start, end] = [5, 20].map(|offset| Offsets::from([(partition.clone(), offset)]));
     _ = (own.check_topics(&ids), own.holdings(&ids).count(), own.jumps(&partition));
     let before = own.next(&partition);

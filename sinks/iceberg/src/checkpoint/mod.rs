@@ -146,8 +146,8 @@ impl Place {
         let then = then.map(|then| {
             Checkpoint::parse(&then.summary().additional_properties[&self.summary_key])
         });
-        let (then, now) =
-            (then.transpose()?.unwrap_or_default(), self.read(table)?.unwrap_or_default());
+        let then = then.transpose()?.unwrap_or_default();
+        let now = self.read(table)?.unwrap_or_default();
         let all = now.topics.iter().flat_map(|(name, topic)| {
             topic.next.keys().map(|&index| Partition::new(name.as_str(), index))
         });

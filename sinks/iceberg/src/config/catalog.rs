@@ -74,8 +74,8 @@ pub(crate) fn catalog(settings: &Settings, context: &Context) -> Result<Arc<dyn 
     let own = settings.under(PREFIX);
     let mut properties =
         Properties(own.entries().map(|(name, value)| (name.into(), value.into())).collect());
-    let (database, warehouse) =
-        (context.data_dir().join("catalog.db"), context.data_dir().join("warehouse"));
+    let database = context.data_dir().join("catalog.db");
+    let warehouse = context.data_dir().join("warehouse");
     if properties.0.is_empty() {
         if context.local_rules().is_in_cluster {
             let why = "the embedded catalog lies in one worker's data folder, which the cluster's \
@@ -97,8 +97,8 @@ pub(crate) fn catalog(settings: &Settings, context: &Context) -> Result<Arc<dyn 
         ];
         properties.0.extend(embedded.map(|(name, value)| (name.to_owned(), value)));
     }
-    let (allowed, memory) =
-        (context.local_rules().writable_folders.clone(), context.memory().clone());
+    let allowed = context.local_rules().writable_folders.clone();
+    let memory = context.memory().clone();
     let surroundings = Surroundings {
         scratch: Some(Arc::new(WorkerDisk(context.disk().clone()))),
         upload_bytes: MAX_UPLOAD_BYTES.min(context.memory().limit() / 8),

@@ -103,7 +103,8 @@ impl SinkConfig {
                 settings.refuse(RETIRED.name, "remove the table from iceberg.tables instead")
             );
         }
-        let (options, create_properties) = (options?, create_properties?);
+        let options = options?;
+        let create_properties = create_properties?;
         let is_v1 = create_properties.get("format-version").is_some_and(|version| version == "1");
         if is_v1 && options.all_keyed().next().is_some() {
             let key = AUTO_CREATE_PROPS.fill("format-version");

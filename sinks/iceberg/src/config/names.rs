@@ -37,7 +37,8 @@ fn parse(text: &str, is_legal: impl Fn(char) -> bool) -> Option<TableIdent> {
 pub(super) fn selects(pattern: &str, table: &TableIdent) -> bool {
     let name = table.to_string();
     let mut pieces = pattern.split('*');
-    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back());
+    let first = pieces.next().unwrap_or_default();
+    let last = pieces.next_back();
     let Some(last) = last else { return pattern == name || pattern == table.name };
     let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     middle

@@ -51,7 +51,10 @@ impl Routing {
         });
         let regexes =
             Values::without_default(settings, &ROUTE_REGEX, listed.as_deref().ok(), regex);
-        let (is_dynamic, listed, patterns, regexes) = (is_dynamic?, listed?, patterns?, regexes?);
+        let is_dynamic = is_dynamic?;
+        let listed = listed?;
+        let patterns = patterns?;
+        let regexes = regexes?;
         let field = settings.text(&ROUTE_FIELD).map(|path| Template {
             segments: vec![Segment::Field(path.to_owned())],
             is_lower_case: is_dynamic,

@@ -42,7 +42,8 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
     let checkpoints = known::read_all(&targets, &tables, Place::read_to_alter)?;
     let epoch = known::newest_epoch(&ledger, &checkpoints).saturating_add(1);
 
-    let (mut starts, mut topic_ids) = (change.starts.clone(), claim.topic_ids.clone());
+    let mut starts = change.starts.clone();
+    let mut topic_ids = claim.topic_ids.clone();
     if change.is_reset {
         repartition::pass_over(shared, claim, &mut starts, &mut topic_ids).await?;
     }
@@ -55,7 +56,8 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
         order.replaced.extend((effect == Effect::Replaces).then(|| known.clone()));
         order.taken_over.extend((effect != Effect::Joins && case.has_rivals()).then_some(known));
     }
-    let (before, now) = (&ledger.tables, known::known_tables(&targets));
+    let before = &ledger.tables;
+    let now = known::known_tables(&targets);
     let record = |stored: &mut Ledger| {
         if stored.change.as_ref().is_none_or(|earlier| earlier.epoch < epoch) {
             stored.list(before, &now);
@@ -159,7 +161,8 @@ impl Case<'_> {
 
     /// A partition of which the table has records that would be read again.
     fn repeated(&self) -> Option<Partition> {
-        let (OffsetChange { starts, earliest, .. }, ids) = (self.change, &self.claim.topic_ids);
+        let OffsetChange { starts, earliest, .. } = self.change;
+        let ids = &self.claim.topic_ids;
         let own = self.own.holdings(ids).map(|(partition, held)| (partition, held.end));
         // Before its start, a table may have the records of the sink that we took over from.
         let has_rows = self.table.head(&self.target.place.branch).is_some();
@@ -169,7 +172,8 @@ impl Case<'_> {
         let own =
             held.find(|(partition, end)| starts.get(partition).is_some_and(|start| start < end));
 
-        let (others, new_topics) = (Others::of(self.target, self.table), self.new_topics());
+        let others = Others::of(self.target, self.table);
+        let new_topics = self.new_topics();
         let theirs = others.holdings(ids).find(|(_, partition, held)| {
             let start = starts.get(partition).or(earliest.get(partition));
             new_topics.contains(&*partition.topic) && start.is_some_and(|start| *start < held.end)
@@ -191,7 +195,8 @@ impl Case<'_> {
                 "records may be under way in the repartition topic; reset all offsets instead",
             ));
         }
-        let (OffsetChange { starts, earliest, .. }, ids) = (self.change, &self.claim.topic_ids);
+        let OffsetChange { starts, earliest, .. } = self.change;
+        let ids = &self.claim.topic_ids;
         let others = Others::of(self.target, self.table);
         others.check_none_left(&self.new_topics(), ids)?;
         let theirs = others.holdings(ids).map(|(_, partition, held)| (partition, held));

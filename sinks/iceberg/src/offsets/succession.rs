@@ -27,7 +27,8 @@ fn decide(target: &Target, table: &Table, hold: &Hold) -> Result<Option<Turn>> {
     if new.is_empty() {
         return Ok(None);
     }
-    let (others, ids) = (Others::of(target, table), &hold.topic_ids);
+    let others = Others::of(target, table);
+    let ids = &hold.topic_ids;
     let held = others.holdings(ids).filter(|(_, partition, _)| new.contains(&*partition.topic));
     let held: BTreeSet<_> = held.map(|(name, partition, _)| (partition.topic, name)).collect();
     let Some((topic, predecessor)) = held.first() else { return Ok(None) };
@@ -69,7 +70,8 @@ fn new_topics<'a>(own: &Checkpoint, hold: &'a Hold) -> BTreeSet<&'a str> {
 
 /// The turn that empties the table, and has all the connector's records read for it.
 pub(super) fn refill(target: &Target, table: &Table, own: Checkpoint, hold: &Hold) -> Result<Turn> {
-    let (others, new) = (Others::of(target, table), new_topics(&own, hold));
+    let others = Others::of(target, table);
+    let new = new_topics(&own, hold);
     others.check_none_left(&new, &hold.topic_ids)?;
     let mut turn = Turn { of_others: others.handing_over(&new, &hold.topic_ids), ..Turn::to(own) };
     if let Some((partition, _)) = turn.checkpoint.holdings(&hold.topic_ids).next() {
@@ -114,7 +116,8 @@ pub(super) struct Others<'a> {
 
 impl<'a> Others<'a> {
     pub(super) fn of(target: &'a Target, table: &'a Table) -> Self {
-        let (successor, branch) = (target.shared.context.connector(), &target.place.branch);
+        let successor = target.shared.context.connector();
+        let branch = &target.place.branch;
         let names = connectors(table, branch).into_iter().filter(|name| *name != successor);
         // One whose offsets are damaged has stopped for that, and need not stop this one too.
         let all = names

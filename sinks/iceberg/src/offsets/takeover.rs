@@ -118,7 +118,8 @@ impl Takeover<'_> {
     /// Deals with tables that an old sink has filled, and whose offsets the connector lacks.
     async fn meet_strangers(&mut self, own_group: &str) -> Result<()> {
         for at in 0..self.tables.len() {
-            let (target, table) = (self.tables[at].0, self.tables[at].1.clone());
+            let target = self.tables[at].0;
+            let table = self.tables[at].1.clone();
             let groups = groups(target, &table);
             if groups.is_empty()
                 || target.place.read(&table)?.is_some()

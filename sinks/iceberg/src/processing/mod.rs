@@ -128,7 +128,8 @@ impl Evidence {
         ends: &Offsets,
         survey: Option<&Survey>,
     ) -> Result<Vec<Entries>> {
-        let (shared, branch) = (&target.shared, Branch::new(&target.place, table));
+        let shared = &target.shared;
+        let branch = Branch::new(&target.place, table);
         let mut positions = shared.lookout.positions(ends);
         let repartition_topic = target.config.repartition_topic.as_deref();
         if repartition_topic.is_none() {

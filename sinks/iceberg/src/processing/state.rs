@@ -68,7 +68,8 @@ impl TableState for Branch<'_> {
     }
 
     fn time_partition(&self) -> Option<(&str, Grain)> {
-        let (metadata, schema) = (&self.table.metadata, self.table.metadata.current_schema());
+        let metadata = &self.table.metadata;
+        let schema = self.table.metadata.current_schema();
         let timed = metadata.default_partition_spec().fields().iter().filter_map(|field| {
             let source = schema.field_by_id(field.source_id)?.field_type.as_primitive_type()?;
             let grain = match (field.transform, source) {

@@ -140,7 +140,8 @@ struct LastError {
 pub(crate) async fn describe(shared: &Arc<Shared>) -> Vec<Value> {
     // It goes on after the time is up, so that a later request finds it done.
     let _ = tokio::time::timeout(LOAD_TIMEOUT, async {
-        let (turn, shared) = (shared.reports.looking.clone().lock_owned().await, shared.clone());
+        let turn = shared.reports.looking.clone().lock_owned().await;
+        let shared = shared.clone();
         tokio::spawn(async move {
             look_at_changed_tables(&shared).await;
             drop(turn);
@@ -213,8 +214,8 @@ impl Reports {
                 duration_ms: None,
             }
         });
-        let (metadata, processors) =
-            (&table.metadata, self.update(config, |report| report.processors.clone()));
+        let metadata = &table.metadata;
+        let processors = self.update(config, |report| report.processors.clone());
         processors.unwrap_or_default().observe(&Branch::new(place, table));
         self.update(config, |report| {
             report.uuid = Some(metadata.uuid());

@@ -208,7 +208,8 @@ fn identity(writer: &arrow_schema::Schema) -> Option<(&str, &str)> {
 }
 
 fn kinship(ours: (&str, &str), theirs: (&str, &str)) -> Option<Kin> {
-    let (our_number, number) = (ours.1.parse::<u64>().ok()?, theirs.1.parse().ok()?);
+    let our_number = ours.1.parse::<u64>().ok()?;
+    let number = theirs.1.parse().ok()?;
     (ours.0 == theirs.0).then_some(if number > our_number {
         Kin::Newer
     } else {

@@ -229,7 +229,8 @@ impl<'a> Mapper<'a> {
                 ListType::new(self.new_column(id, "element", item)?.into()).into()
             }
             DataType::Map(entry, _) => {
-                let ((key, value), ids) = (map_members(entry)?, [self.next_id(), self.next_id()]);
+                let (key, value) = map_members(entry)?;
+                let ids = [self.next_id(), self.next_id()];
                 let key = NestedField { required: true, ..self.new_column(ids[0], "key", key)? };
                 MapType::new(key.into(), self.new_column(ids[1], "value", value)?.into()).into()
             }

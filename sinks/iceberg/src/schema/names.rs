@@ -73,7 +73,8 @@ impl<'a> Names<'a> {
             claims.extend(own.map(|(reason, (index, age))| (reason, age, position, index)));
         }
         claims.sort_unstable();
-        let (mut assigned, mut taken) = (vec![None; fields.len()], HashSet::new());
+        let mut assigned = vec![None; fields.len()];
+        let mut taken = HashSet::new();
         for (_, _, position, index) in claims {
             if assigned[position].is_none() && taken.insert(index) {
                 assigned[position] = Some(index);

@@ -69,7 +69,8 @@ impl Placer<'_> {
             Placing { uses: vec![Use::Unused; self.columns.len()], homeless: Vec::new() };
         let mut siblings = Vec::new();
         for (position, index) in names.assign(fields)?.into_iter().enumerate() {
-            let (field, whole) = (&fields[position], Pick { position, branch: None });
+            let field = &fields[position];
+            let whole = Pick { position, branch: None };
             let Some(index) = index.filter(|&index| !self.is_usurped(field, index)) else {
                 placing.homeless.push(self.homeless(whole, field.name().clone(), false));
                 continue;

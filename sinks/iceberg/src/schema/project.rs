@@ -220,7 +220,8 @@ impl Members {
                 }
             });
         }
-        let (fields, nulls) = (self.fields.clone(), input.nulls().cloned());
+        let fields = self.fields.clone();
+        let nulls = input.nulls().cloned();
         Ok((StructArray::try_new_with_length(fields, columns, nulls, input.len())?, misfits))
     }
 }

@@ -18,7 +18,8 @@ use crate::outline::Outline;
 
 /// The catalog numbers the columns anew.
 fn table(schema: Schema) -> TableMetadata {
-    let (spec, order) = (PartitionSpec::unpartition_spec(), SortOrder::unsorted_order());
+    let spec = PartitionSpec::unpartition_spec();
+    let order = SortOrder::unsorted_order();
     let builder =
         TableMetadataBuilder::new(schema, spec, order, "/t".into(), FormatVersion::V2, [].into());
     builder.unwrap().build().unwrap().metadata

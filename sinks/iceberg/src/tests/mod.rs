@@ -93,8 +93,10 @@ struct Owner<'a> {
 
 impl Lake {
     fn new() -> Self {
-        let (runtime, folder) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-        let (state, memory) = (Arc::new(MemoryState::default()), MemoryBudget::new(1 << 30));
+        let runtime = Runtime::new().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let state = Arc::new(MemoryState::default());
+        let memory = MemoryBudget::new(1 << 30);
         let context = Context::new("c", folder.path(), state, memory, runtime.handle().clone())
             .with_disk(DiskBudget::new(folder.path(), Some(1 << 30)));
         let inner = config::catalog(&Settings::new([].into()), &context).unwrap();
@@ -122,7 +124,8 @@ impl Lake {
 
     fn sink_with(&self, config: &[(&str, &str)]) -> IcebergSink {
         let settings = Settings::new(config.iter().map(|&(k, v)| (k.into(), v.into())).collect());
-        let (config, catalog) = (SinkConfig::read(&settings).unwrap(), self.catalog.clone());
+        let config = SinkConfig::read(&settings).unwrap();
+        let catalog = self.catalog.clone();
         IcebergSink(Shared::new(config.into(), catalog, &self.context).into())
     }
 
@@ -139,7 +142,8 @@ impl Lake {
     }
 
     fn alter(&self, tables: &str, offset: i64) -> Result<()> {
-        let (mut claim, mut change) = (Claim::default(), frazil_api::OffsetChange::default());
+        let mut claim = Claim::default();
+        let mut change = frazil_api::OffsetChange::default();
         (claim.topic_ids, change.starts) = (ids(), [(Partition::new("t", 0), offset)].into());
         change.existing_rows = Some(frazil_api::ExistingRows::Keep);
         self.runtime.block_on(self.sink(tables).alter_offsets(&claim, &change))
@@ -195,7 +199,8 @@ impl Owner<'_> {
         let base = 1000 * i64::from(self.partition.index);
         let values: ArrayRef =
             Arc::new(Int64Array::from_iter_values(offsets.clone().map(|n| base + n)));
-        let (indexes, values) = ((0..values.len() as u32).collect(), [("n", values)]);
+        let indexes = (0..values.len() as u32).collect();
+        let values = [("n", values)];
         let values = RecordBatch::try_from_iter(values).unwrap();
         let batch = Batch::new(records.finish().origins().clone(), indexes, values).unwrap();
 

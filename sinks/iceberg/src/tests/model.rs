@@ -192,8 +192,9 @@ fn event(random: &mut StdRng, time: i64) -> Event {
 }
 
 fn play(seed: u64) {
-    let (lake, mut random, mut model) =
-        (Lake::new(), StdRng::seed_from_u64(seed), Model::default());
+    let lake = Lake::new();
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut model = Model::default();
     let has_versions = seed % 2 == 1;
     let config = [
         ("iceberg.tables", "a.b"),

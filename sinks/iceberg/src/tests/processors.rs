@@ -44,7 +44,8 @@ struct OnePartition;
 #[async_trait]
 impl Surveyor for OnePartition {
     async fn survey(&self, _: &BTreeSet<Arc<str>>) -> Result<Survey> {
-        let (mut survey, mut topic) = (Survey::new(SystemTime::now()), SurveyedTopic::default());
+        let mut survey = Survey::new(SystemTime::now());
+        let mut topic = SurveyedTopic::default();
         (topic.is_subscribed, topic.ends) = (true, vec![Some(100)]);
         survey.topics.insert("t".into(), topic);
         Ok(survey)

@@ -20,7 +20,8 @@ fn upto(end: i64) -> Vec<i64> {
 #[test]
 fn a_former_owner_is_refused_and_its_files_are_removed() {
     let lake = Lake::new();
-    let (mut former, mut current) = (lake.claim(ONE, 0), lake.claim(ONE, 0));
+    let mut former = lake.claim(ONE, 0);
+    let mut current = lake.claim(ONE, 0);
     former.write(0..10);
     current.write(0..15).commit().unwrap();
 
@@ -34,7 +35,8 @@ fn a_former_owner_is_refused_and_its_files_are_removed() {
 #[test]
 fn the_offsets_are_compared_again_after_a_conflict() {
     let lake = Lake::new();
-    let (mut first, mut second) = (lake.claim(ONE, 0), lake.claim(ONE, 0));
+    let mut first = lake.claim(ONE, 0);
+    let mut second = lake.claim(ONE, 0);
     *lake.catalog.fates.lock() = vec![Fate::Delay];
     assert_eq!(first.write(0..10).commit(), Err(Retry));
     drop(first);
@@ -47,7 +49,8 @@ fn the_offsets_are_compared_again_after_a_conflict() {
 #[test]
 fn owners_of_different_partitions_keep_each_others_offsets() {
     let lake = Lake::new();
-    let (mut zero, mut one) = (lake.claim(ONE, 0), lake.claim(ONE, 1));
+    let mut zero = lake.claim(ONE, 0);
+    let mut one = lake.claim(ONE, 1);
     zero.write(0..3).commit().unwrap();
     one.write(0..2).commit().unwrap();
     zero.write(3..5).commit().unwrap();
@@ -199,9 +202,10 @@ impl Surveyor for Surveys {
 
 #[test]
 fn the_broker_is_asked_again_only_if_the_table_has_changed_since_it_was() {
-    let (lake, later) = (Lake::new(), SystemTime::now() + Duration::from_secs(3600));
-    let (surveys, mut claim) =
-        (Arc::new(Surveys(vec![later, later, UNIX_EPOCH].into())), Claim::default());
+    let lake = Lake::new();
+    let later = SystemTime::now() + Duration::from_secs(3600);
+    let surveys = Arc::new(Surveys(vec![later, later, UNIX_EPOCH].into()));
+    let mut claim = Claim::default();
     let partition = Partition::new("t", 0);
     claim.partitions = [partition.clone()].into();
     claim.surveyor = Some(surveys.clone());

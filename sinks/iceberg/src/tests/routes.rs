@@ -52,7 +52,8 @@ fn a_rollback_of_a_table_that_this_worker_had_not_met_is_replayed() {
     drop(owner);
     lake.roll_back("a.one", 1);
 
-    let (state, memory) = (Arc::new(MemoryState::default()), MemoryBudget::new(1 << 30));
+    let state = Arc::new(MemoryState::default());
+    let memory = MemoryBudget::new(1 << 30);
     let runtime = lake.runtime.handle().clone();
     lake.context = Context::new("c", lake.context.data_dir(), state, memory, runtime);
     assert_eq!(lake.claim("", 0).route(5..6, to("a.one", None)).commit(), Err(Reread));

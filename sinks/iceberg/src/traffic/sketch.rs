@@ -103,7 +103,8 @@ pub(crate) struct Ranges {
 impl Ranges {
     fn new(mut samples: Vec<&Sample>, writers: usize) -> Self {
         samples.sort_by(|a, b| a.key.cmp(&b.key));
-        let (total, of_all) = (weight(&samples), boundaries(&samples, writers));
+        let total = weight(&samples);
+        let of_all = boundaries(&samples, writers);
         samples.sort_by_key(|sample| sample.partition);
         let mut hot_weight = 0;
         let sampled = samples.chunk_by(|a, b| a.partition == b.partition).map(|own| {
@@ -129,7 +130,9 @@ fn weight(samples: &[&Sample]) -> usize {
 
 /// Equal keys must stay together, so each goes to the range that holds the middle of its rows.
 fn boundaries(sorted: &[&Sample], writers: usize) -> Vec<Box<[u8]>> {
-    let (total, mut before, mut firsts) = (weight(sorted), 0, Vec::new());
+    let total = weight(sorted);
+    let mut before = 0;
+    let mut firsts = Vec::new();
     for equal in sorted.chunk_by(|a, b| a.key == b.key) {
         let range = (before + weight(equal) / 2) * writers / total;
         firsts.resize(range.max(firsts.len()), equal[0].key.clone());
@@ -143,8 +146,9 @@ mod tests {
     use super::*;
 
     fn loads(sketch: &mut Sketch, round: u64, rows: &[Keyed<'_>]) -> [usize; 4] {
-        let (ranges, mut sampler, mut loads) =
-            (sketch.ranges(round, 4, &rows[..100]), Sampler::default(), [0; 4]);
+        let ranges = sketch.ranges(round, 4, &rows[..100]);
+        let mut sampler = Sampler::default();
+        let mut loads = [0; 4];
         rows.chunks(777).for_each(|rows| sampler.add(rows));
         sketch.add(sampler);
         rows.iter()

@@ -81,8 +81,8 @@ impl Runner<'_> {
     }
 
     pub(super) async fn prune(&mut self, table: Table) -> Result<()> {
-        let (listed, retention) =
-            (table.clone(), Terms::longest(self.target, &table)?.of_deleted_keys());
+        let listed = table.clone();
+        let retention = Terms::longest(self.target, &table)?.of_deleted_keys();
         let files = blocking(move || {
             let graves = retention.map(|age| upkeep::old_files(&listed, graves::ENDING, age));
             Ok([upkeep::old_metadata(&listed)?, graves.transpose()?.unwrap_or_default()].concat())
@@ -101,11 +101,13 @@ impl Runner<'_> {
         {
             return Ok(());
         }
-        let (known, min_age) = (self.target.inventory(table).await?, config.orphan_min_age);
+        let known = self.target.inventory(table).await?;
+        let min_age = config.orphan_min_age;
         shared.upkeep.searched.lock().extend((!self.run.dry_run).then(|| (uuid, Instant::now())));
         let found = upkeep::orphans(&*shared.catalog, table, &known, min_age, graves::ENDING);
         let found = found.await.map_err(Error::retry)?;
-        let (files, bytes) = (found.len(), found.iter().map(|file| file.bytes).sum());
+        let files = found.len();
+        let bytes = found.iter().map(|file| file.bytes).sum();
         let mut paths: Vec<String> = found.into_iter().map(|file| file.location).collect();
         let mut deleted = 0;
         if config.deletes_orphans && !self.run.dry_run {

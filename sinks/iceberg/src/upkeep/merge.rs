@@ -30,7 +30,8 @@ type Outcome = table::Result<Option<(upkeep::Compacted, Vec<table::data::Written
 
 impl Runner<'_> {
     pub(super) async fn compact(&mut self, table: Table) -> Result<bool> {
-        let (target, shared) = (self.target.clone(), &self.target.shared);
+        let target = self.target.clone();
+        let shared = &self.target.shared;
         let layout = Layout::new(&table, &shared.config.write_properties).map_err(Error::retry)?;
         let limits = Limits {
             target_bytes: layout.target_file_bytes() as u64,
@@ -56,7 +57,10 @@ impl Runner<'_> {
             self.run.bytes_rewritten = jobs.iter().map(Job::bytes).sum();
             return Ok(false);
         }
-        let (all, mut files, mut bytes, mut rows) = (jobs.len(), 0, 0, 0);
+        let all = jobs.len();
+        let mut files = 0;
+        let mut bytes = 0;
+        let mut rows = 0;
         jobs.retain(|job| {
             rows += job.rows();
             let has_room =
@@ -66,7 +70,9 @@ impl Runner<'_> {
             is_first || has_room
         });
 
-        let (mut done, mut files, has_more) = (Vec::new(), Vec::new(), jobs.len() < all);
+        let mut done = Vec::new();
+        let mut files = Vec::new();
+        let has_more = jobs.len() < all;
         let (mut inputs, mut has_culprit) = (Vec::new(), false);
         let after_failure = shared.config.maintenance.interval * INTERVALS_AFTER_FAILURE;
         let spare = |locations: Vec<Arc<str>>, rest: Duration| {
@@ -137,8 +143,8 @@ impl Runner<'_> {
         let target = self.target.clone();
         let work = self.pace.behind_ingestion(&self.target.shared, move |governor| {
             fail_point!("compaction.before-write");
-            let (overrides, has_keys) =
-                (&target.shared.config.write_properties, target.config.keyed.is_some());
+            let overrides = &target.shared.config.write_properties;
+            let has_keys = target.config.keyed.is_some();
             let done = jobs.into_iter().map(|job| {
                 let outcome = upkeep::compact(&table, overrides, &job, limits, has_keys, governor);
                 (job, outcome)

@@ -48,7 +48,8 @@ impl Pace {
         shared: &Arc<Shared>,
         work: impl FnOnce(&mut dyn Governor) -> T + Send + 'static,
     ) -> Result<T> {
-        let ((reply, answer), span) = (oneshot::channel(), tracing::Span::current());
+        let (reply, answer) = oneshot::channel();
+        let span = tracing::Span::current();
         let mut governed =
             Governed { shared: shared.clone(), pace: self.clone(), reply, _held: None };
         let thread = std::thread::Builder::new().name("upkeep".into()).stack_size(16 << 20);
@@ -96,7 +97,8 @@ mod tests {
 
     #[test]
     fn a_quarter_of_a_core_rests_three_times_as_long_as_it_works() {
-        let (pace, minute) = (Pace::new(25), Duration::from_secs(60));
+        let pace = Pace::new(25);
+        let minute = Duration::from_secs(60);
         *pace.working_since.lock() -= minute;
         assert_eq!(pace.take_rest(SLICE).as_secs() / 60, 3);
         assert_eq!(pace.take_rest(SLICE), Duration::ZERO);

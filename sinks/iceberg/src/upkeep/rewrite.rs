@@ -69,7 +69,8 @@ impl<'a> Rewrite<'a> {
             self.joined = joined.len() as u64;
             return Ok(Revision { parent, joined, ..Revision::default() });
         };
-        let (table, shared) = (table.clone(), self.target.shared.clone());
+        let table = table.clone();
+        let shared = self.target.shared.clone();
         let made = blocking(move || {
             upkeep::replace(
                 &table,

@@ -57,7 +57,8 @@ pub(crate) struct Orphans {
 
 impl Run {
     fn new(target: &Target) -> Self {
-        let (name, branch) = (target.config.name.to_string(), target.config.branch.clone());
+        let name = target.config.name.to_string();
+        let branch = target.config.branch.clone();
         Self { name, branch, time: time_text(Utc::now().timestamp_millis()), ..Self::default() }
     }
 
@@ -74,7 +75,8 @@ impl Run {
 
 /// A task that fails keeps no other from running.
 pub(super) async fn run(target: &Arc<Target>, occasion: Occasion) -> Run {
-    let (began, is_scheduled) = (Instant::now(), occasion == Occasion::Schedule);
+    let began = Instant::now();
+    let is_scheduled = occasion == Occasion::Schedule;
     let percent = if is_scheduled { target.shared.config.maintenance.cpu_percent } else { 100 };
     let run = Run { dry_run: occasion == Occasion::DryRun, ..Run::new(target) };
     let mut runner = Runner { target, is_scheduled, pace: Pace::new(percent), run };

@@ -105,7 +105,8 @@ impl Changes {
 
     /// Adds those of another writer or a later round, which must have the same key.
     pub(crate) fn append(&mut self, mut more: Self) {
-        let (list, first_file) = (self.list.get_mut(), self.files.len() as u32);
+        let list = self.list.get_mut();
+        let first_file = self.files.len() as u32;
         list.reserve_exact(more.list.get_mut().len());
         list.extend(more.list.into_inner().into_iter().map(|mut change| {
             change.place.file = change.place.file.saturating_add(first_file);

@@ -35,7 +35,8 @@ pub(super) fn complete(
     if patches.is_empty() {
         return Ok(Vec::new());
     }
-    let (memory, spilling) = (view.shared.context.memory(), view.shared.spilling.clone());
+    let memory = view.shared.context.memory();
+    let spilling = view.shared.spilling.clone();
     let room = memory.charge(memory.limit() / 8);
     let half = room.bytes() / 2;
     let mut writer = DataWriter::new(layout.clone(), half, spilling.map(|s| s.within(half)));
@@ -93,7 +94,9 @@ fn gather(
     files: Files<'_>,
 ) -> Result<Option<RecordBatch>> {
     let sorted = Vec::from_iter(places.iter().copied().collect::<BTreeSet<RowPlace>>());
-    let (mut batches, mut found, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let mut batches = Vec::new();
+    let mut found = Vec::new();
+    let mut bytes = 0;
     for of_file in sorted.chunk_by(|a, b| a.file == b.file) {
         let positions: Vec<u32> = of_file.iter().map(|place| place.row).collect();
         for batch in read::rows(&view.table, &files(of_file[0].file), columns, Some(&positions))? {

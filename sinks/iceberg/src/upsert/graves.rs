@@ -90,7 +90,9 @@ impl Graves {
 
     /// The files that have come after `known`, or none if that is no longer part of the chain.
     pub(super) fn since(&self, view: &View, known: Option<&Link>) -> Result<Option<Vec<Link>>> {
-        let (mut links, mut visited, mut next) = (Vec::new(), HashSet::new(), self.newest.clone());
+        let mut links = Vec::new();
+        let mut visited = HashSet::new();
+        let mut next = self.newest.clone();
         while let Some(link) = next.take_if(|link| Some(&*link) != known && !link.has_expired(view))
         {
             // Only a damaged chain comes round again.

@@ -81,7 +81,8 @@ impl TableKey {
             keyed.version_column.iter().find_map(|name| rules.column_id(table, name).ok());
         let version = version.map(|id| Column::of(table, id, "version", is_ordinal)).transpose()?;
         let identity = identity(&columns);
-        let (table, is_kafka_key) = (table.uuid, kafka_key.is_some());
+        let table = table.uuid;
+        let is_kafka_key = kafka_key.is_some();
         Ok((!columns.is_empty()).then_some(Self {
             table,
             columns,

@@ -57,7 +57,8 @@ impl View {
         let (Some(key), Some(keyed)) = (now, target.config.keyed.clone()) else {
             return Err(Error::reread("its key has changed"));
         };
-        let (shared, config) = (target.shared.clone(), target.config.clone());
+        let shared = target.shared.clone();
+        let config = target.config.clone();
         let inventory = target.inventory(table).await?;
         Ok(Self { shared, config, keyed, key, table: table.clone(), inventory })
     }
@@ -110,8 +111,8 @@ impl Upserts {
         for files in [draft.files(), &self.changes.staged] {
             WrittenFile::all_stored(files).await.map_err(|error| target.remedy(error))?;
         }
-        let (view, changes) =
-            (View::new(target, table, &self.changes.key).await?, self.changes.clone());
+        let view = View::new(target, table, &self.changes.key).await?;
+        let changes = self.changes.clone();
         let resolved = blocking(move || Ok((resolve::resolve(&view, &changes)?, view))).await;
         let (resolution, view) = resolved.map_err(|error| target.remedy(error))?;
         let Some(Resolution { revision, notes, update, counts }) = resolution else {

@@ -67,8 +67,8 @@ fn rows_with(placeholder: &str, column: &ArrayRef) -> Vec<usize> {
         }
         DataType::Binary => matching(&|row| is_placeholder(placeholder, column, row)),
         DataType::List(_) => {
-            let (offsets, items) =
-                (column.as_list::<i32>().offsets(), column.as_list::<i32>().values());
+            let offsets = column.as_list::<i32>().offsets();
+            let items = column.as_list::<i32>().values();
             matching(&|row| match range(offsets, row) {
                 only if only.len() == 1 => is_placeholder(placeholder, items, only.start),
                 all if all.len() == placeholder.len() => {

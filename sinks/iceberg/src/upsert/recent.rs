@@ -86,7 +86,8 @@ impl Recent {
         for (key, state) in &mut states {
             *state = account.keys.get(key).unwrap_or(&State::BLANK).on(*state);
         }
-        let (mut truncates, mut orphans) = (account.truncates.clone(), Vec::new());
+        let mut truncates = account.truncates.clone();
+        let mut orphans = Vec::new();
         for change in changes {
             truncates.extend((change.kind == Kind::Truncate).then_some(change));
             let Some(state) = states.get_mut(&change.key) else { continue };
@@ -148,7 +149,8 @@ fn stored(
     let view =
         context.block_on(async { View::new(target, &target.load_existing().await?, key).await })?;
     let look_up = || {
-        let (mut index, mut places) = (Index::open(&view)?, Vec::new());
+        let mut index = Index::open(&view)?;
+        let mut places = Vec::new();
         let floor = Graves::of(&view)?.truncated.unwrap_or(NO_VERSION);
         let states = keys.iter().map(|&key| {
             let version = index.look_up(key, &mut places)?.max(floor);

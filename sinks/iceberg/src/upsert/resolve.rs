@@ -170,9 +170,11 @@ impl<'a> Play<'a> {
     }
 
     fn finish(mut self) -> Result<Resolution> {
-        let (View { table, shared, config, inventory, .. }, index) = (self.view, &mut self.index);
+        let View { table, shared, config, inventory, .. } = self.view;
+        let index = &mut self.index;
         let layout = Arc::new(Layout::new(table, &shared.config.write_properties)?);
-        let (first_file, mut new_files) = (index.next_file_id(), self.changes.files.clone());
+        let first_file = index.next_file_id();
+        let mut new_files = self.changes.files.clone();
         let file = |id: u32| match id.checked_sub(first_file) {
             Some(number) => self.changes.files[number as usize].clone(),
             None => index.scan(id).file.clone(),

@@ -29,7 +29,8 @@ pub(super) struct Alarm {
 
 impl Alarm {
     pub(super) fn raise(self, webhook: Option<Url>) {
-        let (rows, finalized) = (self.late_records.count, self.late_records.partitions.join(" "));
+        let rows = self.late_records.count;
+        let finalized = self.late_records.partitions.join(" ");
         tracing::warn!(table = %self.table, rows, finalized, "committed late rows, which are behind the watermark");
         let Some(url) = webhook else { return };
         let call = async move {

@@ -27,7 +27,8 @@ impl Events {
     /// Gives none if the rows are not from Debezium.
     pub(super) fn of(rows: &Rows<'_>) -> Option<Self> {
         rows.field(SOURCE_TIME)?;
-        let (marks, times) = (rows.field("source.snapshot"), event_times(rows, SOURCE_TIME));
+        let marks = rows.field("source.snapshot");
+        let times = event_times(rows, SOURCE_TIME);
         Some(Self { ops: rows.field("op")?, marks, times })
     }
 

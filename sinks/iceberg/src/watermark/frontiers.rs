@@ -137,7 +137,8 @@ impl Frontiers {
             commit.withheld.and_then(|entries| entries.kept.get(&Self::key(commit.connector)));
         let withheld: Option<Self> =
             withheld.map(|text| parse_versioned(text, VERSION)).transpose()?;
-        let (mut now, all) = (self.clone(), || source.iter().copied().chain([rows]));
+        let mut now = self.clone();
+        let all = || source.iter().copied().chain([rows]);
         now.follow_topics(commit, options, rows, silences);
         let ended = all().map(|times| times.snapshot_ended).chain([
             self.snapshot_ended,

@@ -108,7 +108,8 @@ impl Watermark {
     }
 
     fn sight(&self, table: &dyn TableState) -> Sighting {
-        let (named, partition) = (self.known.options.field.as_deref(), table.time_partition());
+        let named = self.known.options.field.as_deref();
+        let partition = table.time_partition();
         let is_by_event_time =
             |(column, _): &(&str, _)| named.is_none_or(|named| named.eq_ignore_ascii_case(column));
         let time = |key| table.kept(key).filter(|text| *text != NEVER).and_then(parse_time);
@@ -152,7 +153,9 @@ impl CommitProcessor for Watermark {
         rows: &EventTimes,
         source: &[&EventTimes],
     ) -> Result<Entries> {
-        let (options, table, mut entries) = (&self.known.options, commit.table, Entries::default());
+        let options = &self.known.options;
+        let table = commit.table;
+        let mut entries = Entries::default();
         if options.policy == Policy::None {
             return Ok(entries);
         }
@@ -185,7 +188,8 @@ impl CommitProcessor for Watermark {
         };
         own.transit = None;
         own.mark = own.mark.max(alone(&own).watermark(commit, options));
-        let (has_forwarded, marks) = (rows.forwarded.is_some(), [stored.mark, own.mark]);
+        let has_forwarded = rows.forwarded.is_some();
+        let marks = [stored.mark, own.mark];
         own.transit = Transit::after(stored.transit.as_ref(), commit, has_forwarded, marks)?;
         let mut verdict = alone(&own);
         for (name, frontiers) in self.others(table)? {

@@ -159,7 +159,8 @@ fn drain(seed: u64, options: &Options, disorder: i64) -> u64 {
         });
     let mut all_late = 0;
     for _ in 0..600 {
-        let (chosen, before) = (random.random_range(0..workers.len()), published(&table));
+        let chosen = random.random_range(0..workers.len());
+        let before = published(&table);
         let survey = survey(&workers, &workers[chosen].partition.topic);
         let worker = &mut workers[chosen];
         match (&worker.round, random.random_range(0..10)) {
@@ -230,7 +231,8 @@ fn an_idle_mark_counts_only_while_the_source_confirms_it() {
 
 #[test]
 fn the_statistics_of_many_rows_fit_into_a_kilobyte_and_many_late_ones_are_estimated() {
-    let (mut table, mut random) = (Memory::default(), StdRng::seed_from_u64(1));
+    let mut table = Memory::default();
+    let mut random = StdRng::seed_from_u64(1);
     let times: Vec<i64> =
         (0..200_000).map(|_| START + random.random_range(0..100 * MINUTE)).collect();
     let mut workers = [Worker::new("a", 0, options(Policy::Min, 0), times, &table)];

@@ -224,7 +224,8 @@ impl Accumulator for EventTimes {
         let (table, events) = (self.known.table.lock().clone(), Events::of(rows));
         let usual = || if events.is_some() { SOURCE_TIME } else { KAFKA_TIMESTAMP }.into();
         let field = table.field.clone().unwrap_or_else(usual);
-        let (times, origins) = (event_times(rows, &field), rows.origins());
+        let times = event_times(rows, &field);
+        let origins = rows.origins();
         if let Some(arrival) = origins.arrival() {
             // That partition has no frontier, so these count only towards the summaries.
             return self.add_times(&field, &arrival.partition, &times, &table);

@@ -55,7 +55,8 @@ impl Verdict {
         let Some(frontiers) = frontiers.filter(|frontiers| !frontiers.topics.is_empty()) else {
             return self.hold(Holder::new(connector, None, None, Reason::Elsewhere));
         };
-        let (survey, unread) = (commit.and_then(|commit| commit.survey), Frontier::default());
+        let survey = commit.and_then(|commit| commit.survey);
+        let unread = Frontier::default();
         let own = commit.filter(|commit| commit.connector == connector);
         if let Some(transit) = &frontiers.transit {
             self.hold(Holder::new(connector, None, transit.arrived, Reason::Repartitioning));

@@ -62,7 +62,8 @@ impl Checker {
         batches: &[Batch],
         rejects: &mut dyn Rejects,
     ) -> Result<(Vec<Piece>, Vec<Part>)> {
-        let (mut routed, tables) = (Vec::new(), self.slots.tables.clone());
+        let mut routed = Vec::new();
+        let tables = self.slots.tables.clone();
         for batch in &without_strays(batches, &mut self.slots)? {
             // A tombstone that follows a delete event has nothing to add, wherever that went.
             let is_spare = batch.is_tombstones() && tables.shared.config.has_only_delete_events;
@@ -98,7 +99,8 @@ impl Checker {
         routed: &mut Vec<Routed>,
         rejects: &mut dyn Rejects,
     ) -> Result<Option<Haul>> {
-        let (Slots { tables, list, .. }, mut keyed) = (&mut self.slots, Vec::new());
+        let Slots { tables, list, .. } = &mut self.slots;
+        let mut keyed = Vec::new();
         for Routed { batch, tables } in routed.iter_mut() {
             let has_keys =
                 |(slot, _): &mut (usize, Picks)| list[*slot].table.target.config.keyed.is_some();
@@ -179,7 +181,8 @@ impl Checker {
             projected.map_err(|e| slots[shares[0].slot].table.target.blame(e.into()))?;
         let values = Arc::new(Rows { values, indexes, source: Some((batch.clone(), narrowed)) });
         for share in shares {
-            let (table, mut picks) = (slots[share.slot].table.clone(), share.picks.take());
+            let table = slots[share.slot].table.clone();
+            let mut picks = share.picks.take();
             if !misfits.is_empty() {
                 slots[share.slot].has_passed_records = true;
                 let reject = |row: usize, why: &str| {

@@ -75,11 +75,12 @@ pub(super) fn only(batch: &Batch, ops: &[Option<Op>], op: Op) -> Result<Batch> {
 ///
 /// Fails with a `Record` error if all must be rejected.
 pub(super) fn rows(upserts: &Batch, target: &Target, keyed: &Keyed) -> Result<RecordBatch> {
-    let (rules, envelope) =
-        (target.shared.config.rules, StructArray::from(upserts.values().clone()));
+    let rules = target.shared.config.rules;
+    let envelope = StructArray::from(upserts.values().clone());
     let after = rules.field(&envelope, "after").filter(|_| keyed.input == Input::Debezium);
     let record = after.as_ref().map_or(&envelope, |(_, after)| after.as_struct());
-    let (mut fields, mut columns) = (record.fields().to_vec(), record.columns().to_vec());
+    let mut fields = record.fields().to_vec();
+    let mut columns = record.columns().to_vec();
     let mut add = |name: &str, (field, values): (FieldRef, ArrayRef)| {
         let is_nullable = field.is_nullable() || values.null_count() > 0;
         fields.push(Arc::new((*field).clone().with_name(name).with_nullable(is_nullable)));

@@ -74,7 +74,8 @@ impl Haul {
         rejects: &mut dyn Rejects,
     ) -> Result<()> {
         let table = slot.table.clone();
-        let (target, firsts) = (&table.target, first_offsets(batch));
+        let target = &table.target;
+        let firsts = first_offsets(batch);
         let Some(keyed) = target.config.keyed.as_ref().filter(|_| !table.is_set_aside()) else {
             return Ok(());
         };
@@ -103,8 +104,8 @@ impl Haul {
 
         // A delete with a value makes the table too, so that its version has a place to be kept.
         let has_rows = ops.iter().any(|op| matches!(op, Some(Op::Upsert | Op::Delete)));
-        let (upserts, deletes) =
-            (events::only(&batch, &ops, Op::Upsert)?, events::only(&batch, &ops, Op::Delete)?);
+        let upserts = events::only(&batch, &ops, Op::Upsert)?;
+        let deletes = events::only(&batch, &ops, Op::Delete)?;
         let mut planned = None;
         let lacks_key = matches!(target.key(), Ok(None));
         if lacks_key && target.layout().is_some() && batch.is_tombstones() {
@@ -185,7 +186,8 @@ impl Haul {
         if keyed.on_truncate == OnTruncate::Apply && ops.contains(&Some(Op::Truncate)) {
             changer.truncates(&events::only(batch, ops, Op::Truncate)?)?;
         }
-        let (changes, lane) = (changer.changes, Lane { table: table.clone(), layout, spread });
+        let changes = changer.changes;
+        let lane = Lane { table: table.clone(), layout, spread };
         self.parts.extend((!changes.is_empty()).then_some(Part {
             lane,
             key,
@@ -240,8 +242,8 @@ impl Haul {
         for (_, table) in
             self.truncates.iter().filter(|(_, table)| policy(table) == OnTruncate::Skip)
         {
-            let (target, one) =
-                (&table.target, ChangeCounts { skipped_truncates: 1, ..Default::default() });
+            let target = &table.target;
+            let one = ChangeCounts { skipped_truncates: 1, ..Default::default() };
             tracing::warn!(table = %target.config.name, "skipping a truncate of its source table");
             target.shared.reports.count_changes(&target.config, one);
         }
@@ -252,7 +254,8 @@ impl Haul {
         self.truncates.sort_by_key(|(index, _)| *index);
         for (index, table) in &self.truncates {
             let (origins, index) = (batch.origins(), *index as usize);
-            let (partition, offset) = (origins.partition(index), origins.offsets()[index]);
+            let partition = origins.partition(index);
+            let offset = origins.offsets()[index];
             let position = Some((partition.clone(), offset));
             match policy(table) {
                 OnTruncate::Skip => {}

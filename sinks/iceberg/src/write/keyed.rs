@@ -75,7 +75,8 @@ impl Changer<'_> {
         let versions = versions.first().map(raw).transpose()?;
         let placeholder = self.keyed.placeholder.as_ref();
         let gaps = placeholder.map(|text| self.table.gaps.find(text, &rows, schema, &ids));
-        let (gaps, old_keys) = (gaps.unwrap_or_default(), self.keys_before(batch));
+        let gaps = gaps.unwrap_or_default();
+        let old_keys = self.keys_before(batch);
 
         for (row, &index) in batch.indexes().iter().enumerate() {
             let version = version_at(versions.as_ref(), row);
@@ -122,7 +123,8 @@ impl Changer<'_> {
         };
         // The Kafka key serves where the value has none.
         let is_whole = of_value.as_ref().is_some_and(|keys| keys.nulls.is_none());
-        let (of_kafka, versions) = ((!is_whole).then(of_kafka), self.versions(batch)?);
+        let of_kafka = (!is_whole).then(of_kafka);
+        let versions = self.versions(batch)?;
         let mut taken = Vec::with_capacity(batch.len());
         for (row, &index) in batch.indexes().iter().enumerate() {
             let key = match (of_value.as_ref().and_then(|keys| keys.get(row)), &of_kafka) {

@@ -34,8 +34,9 @@ impl Stock {
     pub(super) fn new(batch: &RecordBatch) -> Self {
         let columns = batch.columns().iter().map(|column| {
             let data = column.to_data();
-            let (buffer, start, rows) =
-                (|at: usize| data.buffers()[at].clone(), data.offset(), data.len());
+            let buffer = |at: usize| data.buffers()[at].clone();
+            let start = data.offset();
+            let rows = data.len();
             let source = match Values::new(column.data_type(), 0, 0) {
                 Values::Bits(_) => Source::Bits(column.as_boolean().values().clone()),
                 Values::Four(_) => Source::Four(ScalarBuffer::new(buffer(0), start, rows)),
@@ -222,7 +223,8 @@ mod tests {
         ];
         let batch =
             RecordBatch::try_from_iter(columns.map(|column| ("x", column))).unwrap().slice(1, 8);
-        let (mut pile, stock) = (Pile::new(batch.schema()), Stock::new(&batch));
+        let mut pile = Pile::new(batch.schema());
+        let stock = Stock::new(&batch);
         for picks in [vec![0, 1, 2, 5, 7], vec![6, 3, 3]] {
             picks.chunks(2).for_each(|picks| pile.add(&stock, picks).unwrap());
             assert_eq!(

@@ -250,7 +250,8 @@ fn by_record_type(batch: &Batch) -> Result<Vec<Batch>> {
         Some(members) => members.iter().zip(column.as_struct().columns()).collect(),
         None => vec![(value, column)],
     };
-    let (mut parts, mut is_left) = (Vec::new(), vec![true; batch.len()]);
+    let mut parts = Vec::new();
+    let mut is_left = vec![true; batch.len()];
     for (branch, rows) in branches {
         let (Some(name), Some(rows)) =
             (branch.metadata().get(metadata::RECORD), rows.as_struct_opt())

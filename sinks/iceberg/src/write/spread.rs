@@ -178,7 +178,8 @@ impl LaneState {
     }
 
     fn by_range(&mut self, rows: &RecordBatch, round: u64) -> Result<Stretches> {
-        let (partitions, Lane { table, layout, .. }) = (self.partitions(rows)?, &self.lane);
+        let partitions = self.partitions(rows)?;
+        let Lane { table, layout, .. } = &self.lane;
         let sort_keys = layout.sort_keys(rows).map_err(|error| self.lane.lost(error))?;
         // Without a sort order the partitions are the keys, of one range for the whole table.
         let mut keyed = Vec::with_capacity(rows.num_rows());
@@ -236,7 +237,8 @@ pub(super) fn hashes(
 
 /// The same as [`id_columns`], once the table is known to suit its mode.
 pub(super) fn key_columns(lane: &Lane) -> Result<Vec<i32>> {
-    let (Lane { table, layout, spread }, columns) = (lane, id_columns(lane)?);
+    let Lane { table, layout, spread } = lane;
+    let columns = id_columns(lane)?;
     let is_partitioned = !layout.spec().is_unpartitioned();
     let checked =
         spread.check(is_partitioned, !columns.is_empty(), layout.sort_order_id().is_some());

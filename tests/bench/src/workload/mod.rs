@@ -57,7 +57,8 @@ impl Workload {
         seed: u64,
         records: usize,
     ) -> Result<Box<dyn Generator>> {
-        let (given, needed) = (schema_ids.len(), self.schemas().len());
+        let given = schema_ids.len();
+        let needed = self.schemas().len();
         if given != needed {
             return Err(format!("{given} schema ids were given for {needed} schemas").into());
         }

@@ -119,7 +119,8 @@ mod tests {
             if let Some(value) = change.value {
                 let mut event = Reader::framed(value).unwrap();
                 assert_eq!(event.bytes(), Some(id));
-                let (_micros, user) = (event.long().unwrap(), event.long().unwrap());
+                let _micros = event.long().unwrap();
+                let user = event.long().unwrap();
                 table.insert(id.to_vec(), user);
             } else {
                 table.remove(id);

@@ -40,7 +40,8 @@ impl Connector {
             .build()?;
         let spill = folder.join("spill");
         fs::create_dir(&spill)?;
-        let (state, memory) = (Arc::new(MemoryState::default()), MemoryBudget::new(MEMORY_BUDGET));
+        let state = Arc::new(MemoryState::default());
+        let memory = MemoryBudget::new(MEMORY_BUDGET);
         let context = Context::new("bench", folder, state, memory, runtime.handle().clone())
             .with_disk(DiskBudget::new(&spill, None));
 
@@ -103,8 +104,8 @@ struct BusyTopic;
 #[async_trait]
 impl Surveyor for BusyTopic {
     async fn survey(&self, _: &BTreeSet<Arc<str>>) -> frazil_api::Result<Survey> {
-        let (mut survey, mut topic) =
-            (Survey::new(std::time::SystemTime::now()), SurveyedTopic::default());
+        let mut survey = Survey::new(std::time::SystemTime::now());
+        let mut topic = SurveyedTopic::default();
         (topic.is_subscribed, topic.ends) =
             (true, vec![Some(i64::MAX); SOURCE_PARTITIONS as usize]);
         survey.topics.insert(TOPIC.into(), topic);

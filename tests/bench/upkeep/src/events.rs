@@ -49,11 +49,13 @@ impl Events {
 
         let mut records = RecordsBuilder::new(TOPIC.into(), rows as usize);
         for id in ids() {
-            let (partition, offset) = (id % SOURCE_PARTITIONS, id / SOURCE_PARTITIONS);
+            let partition = id % SOURCE_PARTITIONS;
+            let offset = id / SOURCE_PARTITIONS;
             records.push(Record::new(partition as i32, offset, None), []);
         }
 
-        let (start, span) = (seconds.start * 1_000_000, (seconds.end - seconds.start) * 1_000_000);
+        let start = seconds.start * 1_000_000;
+        let span = (seconds.end - seconds.start) * 1_000_000;
         let random = &mut self.random;
         let times = (0..rows).map(|row| start + span * row / rows);
         let times = TimestampMicrosecondArray::from_iter_values(times).with_timezone("+00:00");

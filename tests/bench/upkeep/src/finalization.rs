@@ -46,12 +46,17 @@ fn one(folder: &Path, policy: &str, rank: f64, hours: i64) -> Result<Value> {
         ("iceberg.maintenance.enabled", "false"),
     ];
     let config = config.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-    let (mut connector, mut table) =
-        (Connector::start(folder, config, ends(0))?, Table::new(folder));
-    let (start, mut random) = ((clock::now()? / 3600 + 1) * HOUR_MS, StdRng::seed_from_u64(1));
-    let (mut watermark, mut next_hour_end, mut errors) =
-        (i64::MIN, start + HOUR_MS, Errors::default());
-    let (mut late, mut reported, mut rows, mut delays) = (0, 0, 0, Vec::new());
+    let mut connector = Connector::start(folder, config, ends(0))?;
+    let mut table = Table::new(folder);
+    let start = (clock::now()? / 3600 + 1) * HOUR_MS;
+    let mut random = StdRng::seed_from_u64(1);
+    let mut watermark = i64::MIN;
+    let mut next_hour_end = start + HOUR_MS;
+    let mut errors = Errors::default();
+    let mut late = 0;
+    let mut reported = 0;
+    let mut rows = 0;
+    let mut delays = Vec::new();
 
     for minute in 1..=hours * 60 {
         let now = start + minute * MINUTE_MS;
@@ -129,8 +134,8 @@ fn event_times(random: &mut StdRng, now: i64) -> Vec<i64> {
     let each = (0..SOURCE_PARTITIONS as usize * ROWS_PER_PARTITION).map(|row| {
         let arrival = now - MINUTE_MS
             + (row % ROWS_PER_PARTITION) as i64 * MINUTE_MS / ROWS_PER_PARTITION as i64;
-        let (radius, angle) =
-            (1.0 - random.random::<f64>(), random.random::<f64>() * std::f64::consts::TAU);
+        let radius = 1.0 - random.random::<f64>();
+        let angle = random.random::<f64>() * std::f64::consts::TAU;
         let normal = (-2.0 * radius.ln()).sqrt() * angle.cos();
         arrival - (MEDIAN_DELAY_MS * (DELAY_SIGMA * normal).exp()) as i64
     });

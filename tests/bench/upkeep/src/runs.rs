@@ -25,7 +25,9 @@ pub(crate) fn week(folder: &Path, commits: usize, first_day: usize) -> Result<Va
     let an_hour = [("iceberg.maintenance.snapshot-max-age-ms", "3600000")];
     let mut run = Simulation::start("week", folder, first_day, &an_hour)?;
     let last_hours = first_day + 1 - first_day.div_ceil(8)..=first_day;
-    let (mut sawtooth, mut most_manifests, mut at_midnight) = (Vec::new(), 0_usize, Value::Null);
+    let mut sawtooth = Vec::new();
+    let mut most_manifests = 0_usize;
+    let mut at_midnight = Value::Null;
 
     for number in 1..=commits {
         run.commit(REGIONS)?;
@@ -42,7 +44,8 @@ pub(crate) fn week(folder: &Path, commits: usize, first_day: usize) -> Result<Va
             run.maintain()?;
         }
         if number == first_day {
-            let (view, kept_in) = (run.table.look()?, folder.join("first-day"));
+            let view = run.table.look()?;
+            let kept_in = folder.join("first-day");
             view.keep_metadata(&kept_in)?;
             at_midnight = json!({
                 "commits": first_day,
@@ -56,7 +59,8 @@ pub(crate) fn week(folder: &Path, commits: usize, first_day: usize) -> Result<Va
     }
 
     let (view, mut figures) = run.finish(folder)?;
-    let (ingested, rewritten) = (run.table.ingested, run.table.rewritten);
+    let ingested = run.table.ingested;
+    let rewritten = run.table.rewritten;
     if figures["rows"] != ingested.rows {
         return Err(format!("{} rows were appended, not {}", ingested.rows, figures["rows"]).into());
     }

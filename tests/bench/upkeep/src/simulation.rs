@@ -107,7 +107,8 @@ impl Simulation {
     pub(crate) fn finish(&mut self, folder: &Path) -> Result<(View, Value)> {
         // First, so that it leaves out what the rest of this takes.
         let peak_rss_mib = footprint::peak_rss_mib()?;
-        let (view, disk) = (self.table.look()?, footprint::on_disk(&folder.join("warehouse"))?);
+        let view = self.table.look()?;
+        let disk = footprint::on_disk(&folder.join("warehouse"))?;
         let figures = json!({
             "commits": self.commit_ms.len(),
             "rows": self.events.sent(),

@@ -21,7 +21,8 @@ pub(super) struct Containers(BTreeMap<Vec<u8>, Schema>);
 impl Containers {
     /// The records of a file that is not compressed.
     pub(super) fn read<T: DeserializeOwned>(&mut self, file: &[u8]) -> Vec<T> {
-        let (mut rest, mut records) = (&file[MAGIC_BYTES..], Vec::new());
+        let mut rest = &file[MAGIC_BYTES..];
+        let mut records = Vec::new();
         let Value::Map(mut header) = datum(&Schema::map(Schema::Bytes), &mut rest) else {
             unreachable!("a map is read as one")
         };

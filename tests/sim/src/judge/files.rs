@@ -61,8 +61,8 @@ pub(super) struct Contents {
 
 impl Files {
     pub(super) fn read(&mut self, store: &InMemory, snapshot: &Snapshot) -> Contents {
-        let (mut locations, mut live) =
-            (BTreeSet::from([snapshot.manifest_list().to_owned()]), Vec::new());
+        let mut locations = BTreeSet::from([snapshot.manifest_list().to_owned()]);
+        let mut live = Vec::new();
         for Manifest { manifest_path } in self.avro.read(&fetch(store, snapshot.manifest_list())) {
             let bytes = fetch(store, &manifest_path);
             live.extend_from_slice(self.manifests.entry(manifest_path.clone()).or_insert_with(

@@ -53,8 +53,8 @@ struct Rollback {
 
 impl Judge {
     pub(crate) fn note_rollback(&mut self, table: &str, from: &Snapshot) {
-        let (model, rollback) =
-            (&self.models[&from.snapshot_id()], self.rollbacks.entry(table.into()).or_default());
+        let model = &self.models[&from.snapshot_id()];
+        let rollback = self.rollbacks.entry(table.into()).or_default();
         rollback.is_news = true;
         for (&partition, &next) in &model.next {
             let reached =

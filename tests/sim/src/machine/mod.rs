@@ -60,7 +60,8 @@ pub(crate) fn start(seed: u64) {
     system::confine();
     let thread =
         Thread { gate: new_gate(), process: DIRECTOR, id: 0, awaits: None, until: Duration::ZERO };
-    let (gate, random) = (thread.gate, SmallRng::seed_from_u64(seed));
+    let gate = thread.gate;
+    let random = SmallRng::seed_from_u64(seed);
     *lock() = Some(Machine {
         now: Duration::from_secs(1),
         random,

@@ -32,7 +32,8 @@ pub(crate) fn prepare(command: &mut Command, core: usize) -> &mut Command {
         // SAFETY: these are plain system calls, as is allowed between fork and exec. A set of
         // cores is plain bits, and its size is given. A scheduler's parameters are plain numbers.
         unsafe {
-            let (mut cores, size) = (mem::zeroed(), size_of::<libc::cpu_set_t>());
+            let mut cores = mem::zeroed();
+            let size = size_of::<libc::cpu_set_t>();
             libc::sched_getaffinity(0, size, &mut cores);
             if let Some(own) = (0..8 * size).filter(|&n| libc::CPU_ISSET(n, &cores)).nth(core) {
                 libc::CPU_ZERO(&mut cores);

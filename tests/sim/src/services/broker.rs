@@ -77,7 +77,8 @@ impl Membership for Client {
 #[async_trait]
 impl Surveyor for Client {
     async fn survey(&self, _: &BTreeSet<Arc<str>>) -> Result<Survey> {
-        let (mut survey, mut topic) = (Survey::new(SystemTime::now()), SurveyedTopic::default());
+        let mut survey = Survey::new(SystemTime::now());
+        let mut topic = SurveyedTopic::default();
         topic.ends =
             ask("survey", |world| world.topic.iter().map(|log| Some(log.len() as i64)).collect())
                 .await?;

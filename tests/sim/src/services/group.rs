@@ -38,8 +38,10 @@ struct Member {
 
 impl Group {
     pub(crate) fn join(&mut self) -> (usize, UnboundedReceiver<Rebalance>) {
-        let ((events, receiver), id) = (unbounded_channel(), self.joins);
-        let (process, heard_at) = (machine::own_process(), machine::now());
+        let (events, receiver) = unbounded_channel();
+        let id = self.joins;
+        let process = machine::own_process();
+        let heard_at = machine::now();
         self.members.push(Member {
             id,
             process,

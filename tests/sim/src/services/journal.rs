@@ -50,14 +50,15 @@ impl Journal for SimJournal {
 
 impl Reader for Follower {
     fn poll(&mut self, timeout: Duration) -> Result<Fetch<'_>> {
-        let ((entries, news), first) = (&*self.journal.0, self.next);
+        let (entries, news) = &*self.journal.0;
+        let first = self.next;
         let entries = entries.lock().expect("a panic ends the process");
         let waited = news.wait_timeout_while(entries, timeout, |entries| entries.len() == first);
         self.fetched = waited.expect("a panic ends the process").0[first..].to_vec();
         self.next += self.fetched.len();
 
-        let (mut records, mut fetch) =
-            (RecordsBuilder::new(NAME.into(), self.fetched.len()), Fetch::default());
+        let mut records = RecordsBuilder::new(NAME.into(), self.fetched.len());
+        let mut fetch = Fetch::default();
         for ((key, value), offset) in self.fetched.iter().zip(first as i64..) {
             let mut record = Record::new(0, offset, value.as_deref());
             record.key = Some(key);

@@ -68,7 +68,8 @@ impl ObjectStore for SimStore {
     ) -> BoxStream<'static, Result<Path>> {
         let delete = |path: Path| {
             ask("delete", async move |files| {
-                let (location, found) = (format!("{BUCKET}/{path}"), files.head(&path).await);
+                let location = format!("{BUCKET}/{path}");
+                let found = files.head(&path).await;
                 let is_old = found.is_ok_and(|file| file.last_modified + ORPHAN_AGE < Utc::now());
                 // Only a search for orphans finds an old file that was never committed.
                 let is_orphan = is_old

@@ -57,13 +57,16 @@ pub(crate) fn write_iso(out: &mut String, millis: i64) {
         return;
     };
     let (date, time) = (moment.date(), moment.time());
-    let (hour, minute, second) = (time.hour(), time.minute(), time.second());
+    let hour = time.hour();
+    let minute = time.minute();
+    let second = time.second();
     let has_date = !(0..DAY).contains(&millis);
     if has_date {
         push(out, format_args!("{:04}-{:02}-{:02}", date.year(), date.month(), date.day()));
     }
     if !has_date || millis % DAY != 0 {
-        let (joint, milli) = (if has_date { "T" } else { "" }, millis.rem_euclid(1000));
+        let joint = if has_date { "T" } else { "" };
+        let milli = millis.rem_euclid(1000);
         push(out, format_args!("{joint}{hour:02}:{minute:02}:{second:02}.{milli:03}Z"));
     }
 }
@@ -161,7 +164,9 @@ fn number(letter: char, count: usize, moment: NaiveDateTime) -> u32 {
 
 /// Several times faster than `{:0width$}`.
 fn write_padded(out: &mut String, number: u32, width: usize) {
-    let (mut digits, mut start, mut left) = ([b'0'; 10], 10, number);
+    let mut digits = [b'0'; 10];
+    let mut start = 10;
+    let mut left = number;
     while left > 0 {
         start -= 1;
         digits[start] += (left % 10) as u8;

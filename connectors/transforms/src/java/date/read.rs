@@ -18,9 +18,16 @@ impl DatePattern {
     /// A field beyond its range makes it fail, where Java would carry it over into another day.
     pub(crate) fn read(&self, text: &str) -> Option<i64> {
         let mut text = Cursor(text);
-        let (mut year, mut month, mut day) = (1970, 1, 1);
-        let (mut hour, mut hour_of_half, mut half) = (None, 0, 0);
-        let (mut minute, mut second, mut milli, mut minutes_east) = (0, 0, 0, 0);
+        let mut year = 1970;
+        let mut month = 1;
+        let mut day = 1;
+        let mut hour = None;
+        let mut hour_of_half = 0;
+        let mut half = 0;
+        let mut minute = 0;
+        let mut second = 0;
+        let mut milli = 0;
+        let mut minutes_east = 0;
         for (at, part) in self.parts.iter().enumerate() {
             let (letter, count) = match *part {
                 Part::Literal(letter) => {

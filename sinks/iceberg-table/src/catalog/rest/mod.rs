@@ -60,7 +60,8 @@ impl RestCatalog {
         let TableReply { metadata } = reply.parse()?;
         let general = self.connection.server_config().await?;
         let new = || {
-            let (connection, name) = (self.connection.clone(), name.clone());
+            let connection = self.connection.clone();
+            let name = name.clone();
             let ask = move || {
                 let (connection, name) = (connection.clone(), name.clone());
                 async move {

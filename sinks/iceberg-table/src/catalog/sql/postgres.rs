@@ -129,7 +129,8 @@ impl Postgres {
         let unusable =
             |name| move |_| format!("the file that {name} names is missing, or is not PEM");
         if let Some(path) = self.driver.get("sslrootcert") {
-            let (mut tls, mut store) = (frazil_net::Tls::default(), X509StoreBuilder::new()?);
+            let mut tls = frazil_net::Tls::default();
+            let mut store = X509StoreBuilder::new()?;
             tls.set("truststore.location", path);
             let trusted = X509::stack_from_pem(tls.trusted()?.unwrap_or_default().as_bytes())?;
             trusted.into_iter().try_for_each(|certificate| store.add_cert(certificate))?;

@@ -32,7 +32,8 @@ impl Sqlite {
 impl Database for Sqlite {
     async fn run(&self, statement: &'static str, parameters: &[&str]) -> Result<Vec<String>> {
         let parameters: Vec<String> = parameters.iter().map(ToString::to_string).collect();
-        let (connection, path) = (self.connection.clone(), self.path.clone());
+        let connection = self.connection.clone();
+        let path = self.path.clone();
         blocking(move || {
             let mut slot = connection.lock();
             let result = slot.take().map_or_else(|| open(&path), Ok).and_then(|connection| {

@@ -87,7 +87,8 @@ impl Bucket {
             let keys = layout.sort_keys(&slice.rows)?;
             for (row, partition) in (0..).zip(slice.partitions.iter()) {
                 let key = keys.as_ref().map_or(&[][..], |keys| keys.row(row as usize).data());
-                let (mut prefix, length) = ([0; 4 + PREFIX_BYTES], key.len().min(PREFIX_BYTES));
+                let mut prefix = [0; 4 + PREFIX_BYTES];
+                let length = key.len().min(PREFIX_BYTES);
                 prefix[..4].copy_from_slice(&partition.to_be_bytes());
                 prefix[4..4 + length].copy_from_slice(&key[..length]);
                 let prefix = u128::from_be_bytes(prefix);
@@ -118,7 +119,8 @@ impl Bucket {
 
 fn gather(batches: &[&RecordBatch], entries: &[Entry]) -> Result<Slice> {
     // Arrow's cost rises with the number of batches that it is given, so it gets only those in use.
-    let (mut used, mut places) = (Vec::new(), vec![usize::MAX; batches.len()]);
+    let mut used = Vec::new();
+    let mut places = vec![usize::MAX; batches.len()];
     let picks = entries.iter().map(|entry| {
         let place = &mut places[entry.slice as usize];
         if *place == usize::MAX {

@@ -48,7 +48,9 @@ struct Cursor {
 
 impl Merge<'_> {
     fn next(&mut self) -> Result<Option<Slice>> {
-        let (mut batches, mut picks, mut partitions) = (Vec::new(), Vec::new(), Vec::new());
+        let mut batches = Vec::new();
+        let mut picks = Vec::new();
+        let mut partitions = Vec::new();
         let mut bytes = 0;
         while let Some(mut cursor) = self.heap.peek_mut().filter(|_| bytes < SLICE_BYTES) {
             let place = match cursor.place {

@@ -165,7 +165,8 @@ impl Buffer {
     /// Passes on all rows, and is empty afterwards. `write` is called once, unless the disk has no
     /// room for a merge pass: then the runs of that pass get a call, and so files, of their own.
     pub(super) fn drain(&mut self, mut write: impl FnMut(Sorted<'_>) -> Result<()>) -> Result<()> {
-        let (layout, bucket) = (self.layout.clone(), std::mem::take(&mut self.bucket));
+        let layout = self.layout.clone();
+        let bucket = std::mem::take(&mut self.bucket);
         let mut runs = std::mem::take(&mut self.runs);
         self.total_bytes = 0;
         if !runs.is_empty() {

@@ -96,7 +96,8 @@ impl Run {
         if !self.disk.reserve(stored.len() as u64) {
             return Err(io::Error::other("the spill folder is at its limit, which --disk sets"));
         }
-        let (stored_bytes, checksum) = (stored.len(), crc32fast::hash(&stored));
+        let stored_bytes = stored.len();
+        let checksum = crc32fast::hash(&stored);
         self.frames.push(Frame {
             stored_bytes,
             plain_bytes,

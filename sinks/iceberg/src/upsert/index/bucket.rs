@@ -101,7 +101,8 @@ mod tests {
     fn buckets_keep_their_entries_and_never_part_a_key() {
         let packing = Packing { has_versions: true };
         let entry = |n: u64| Entry::deleted(RowKey(n / 50 * 2, n), -(n as i64), 0);
-        let (entries, mut read) = ((0..1000).map(entry).collect::<Vec<_>>(), Vec::new());
+        let entries = (0..1000).map(entry).collect::<Vec<_>>();
+        let mut read = Vec::new();
         for bucket in packing.split(&entries) {
             let mut bytes = Vec::new();
             packing.pack(bucket, &mut bytes);

@@ -134,8 +134,8 @@ fn read_keys(
     for columns in read::columns(&view.table, &scan.file, &ids)? {
         let columns = columns?;
         let (of_key, versions) = columns.split_at(key.columns.len());
-        let (keys, versions) =
-            (RowKey::of_rows(key.table, of_key)?, versions.first().map(raw).transpose()?);
+        let keys = RowKey::of_rows(key.table, of_key)?;
+        let versions = versions.first().map(raw).transpose()?;
         on_batch(keys.len());
         for (at, (row, &key)) in (first..).zip(&keys).enumerate() {
             if deleted.next_if_eq(&row).is_none() && of_key.iter().all(|column| column.is_valid(at))

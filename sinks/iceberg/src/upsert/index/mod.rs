@@ -185,6 +185,7 @@ fn report(view: &View, store: &Store) {
         Role::Equality(_) => 0,
         _ => -file.rows.cast_signed(),
     });
-    let (keys, bytes) = (rows.sum::<i64>().max(0).cast_unsigned(), store.bytes());
+    let keys = rows.sum::<i64>().max(0).cast_unsigned();
+    let bytes = store.bytes();
     view.shared.reports.note_index(&view.config, |index| (index.keys, index.bytes) = (keys, bytes));
 }

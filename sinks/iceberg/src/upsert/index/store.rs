@@ -104,7 +104,8 @@ impl Store {
         work: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         // Buckets that have just been cut are half full.
-        let (room, before) = (2 * new_entries * self.packing.entry_bytes() as u64, self.bytes());
+        let room = 2 * new_entries * self.packing.entry_bytes() as u64;
+        let before = self.bytes();
         if room > 0 && !self.disk.reserve(room) {
             let why =
                 format!("it needs {} MiB more; raise --disk or free space", room.div_ceil(1 << 20));
@@ -181,7 +182,9 @@ impl Store {
     /// Adds sorted entries. Of the old ones in the buckets that they reach, it keeps those that
     /// `keep` wants, which is also told whether a new entry has the same key.
     pub(super) fn add(&self, mut new: &[Entry], keep: impl Fn(&Entry, bool) -> bool) -> Result<()> {
-        let (mut old, mut joined, mut bytes) = (Vec::new(), Vec::<Entry>::new(), Vec::new());
+        let mut old = Vec::new();
+        let mut joined = Vec::<Entry>::new();
+        let mut bytes = Vec::new();
         while let Some(first) = new.first() {
             let highest = self.bucket(rank(first.key), &mut old)?;
             let own = new.iter().take(MAX_JOINED).take_while(|entry| rank(entry.key) <= highest);
