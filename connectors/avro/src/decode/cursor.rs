@@ -77,6 +77,25 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub(super) fn long(&mut self) -> Result<i64, Fault> {
+        if let [byte @ ..0x80, rest @ ..] = self.bytes {
+            self.bytes = rest;
+            return Ok(signed((*byte).into()));
+        }
+        // Up to eight bytes are taken at once, with no branch on their number.
+        let word = self.bytes.first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
+        let last_bytes = !word & 0x8080_8080_8080_8080;
+        if last_bytes == 0 {
+            return self.long_byte_by_byte();
+        }
+        self.bytes = &self.bytes[last_bytes.trailing_zeros() as usize / 8 + 1..];
+        let sevens = word & (last_bytes ^ (last_bytes - 1));
+        let pairs = sevens & 0x007f_007f_007f_007f | (sevens & 0x7f00_7f00_7f00_7f00) >> 1;
+        let fours = pairs & 0x0000_3fff_0000_3fff | (pairs & 0x3fff_0000_3fff_0000) >> 2;
+        Ok(signed(fours & 0x0fff_ffff | (fours >> 32) << 28))
+    }
+
+    #[inline(never)]
+    fn long_byte_by_byte(&mut self) -> Result<i64, Fault> {
         let mut zigzag = 0_u64;
         for (index, &byte) in self.bytes.iter().take(10).enumerate() {
             zigzag |= u64::from(byte & 0x7f) << (7 * index);
@@ -85,7 +104,7 @@ impl<'a> Cursor<'a> {
                     break;
                 }
                 self.bytes = &self.bytes[index + 1..];
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+                return Ok(signed(zigzag));
             }
         }
         Err(if self.bytes.len() < 10 {
@@ -176,7 +195,31 @@ impl<'a> Cursor<'a> {
     }
 }
 
+#[inline(always)]
+fn signed(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+}
+
 #[cold]
 fn cut_short() -> Fault {
     Fault::new("the record ends too early")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_of_any_length_is_read_alike_wherever_the_record_ends() {
+        for number in
+            (0..64).flat_map(|shift| [i64::MAX >> shift, i64::MIN >> shift, 0x5a << shift])
+        {
+            let alone = apache_avro::to_avro_datum(&apache_avro::Schema::Long, number).unwrap();
+            for (filler, extra) in [(0, 0), (0, 12), (0xff, 3), (0xff, 12)] {
+                let bytes = [alone.clone(), vec![filler; extra]].concat();
+                let mut cursor = Cursor::new(&bytes, Utf8Check::PerBatch);
+                assert_eq!((cursor.long().unwrap(), cursor.remaining()), (number, extra));
+            }
+        }
+    }
 }

@@ -8,7 +8,7 @@ use arrow_array::{
     ListArray, MapArray, PrimitiveArray, StringArray, StructArray, cast::AsArray, make_array,
     types,
 };
-use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType};
 
 use super::column::{Column, Ends, Strings, Values};
@@ -25,10 +25,10 @@ pub(super) fn all(columns: &mut [Column]) -> Finished<Vec<ArrayRef>> {
 fn one(column: &mut Column) -> Finished<Option<ArrayRef>> {
     let Some(field) = &column.field else { return Ok(None) };
     let data_type = field.data_type();
-    let nulls = column.valid.as_mut().map(|valid| NullBuffer::from(take(valid)));
+    let nulls = column.valid.as_mut().map(|valid| NullBuffer::new(bits(valid)));
     let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
     let array: ArrayRef = match (&mut column.values, data_type) {
-        (Values::Boolean(values), _) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
+        (Values::Boolean(values), _) => Arc::new(BooleanArray::new(bits(values), nulls)),
         (Values::Int(values), _) => primitive::<types::Int32Type>(values, nulls, data_type)?,
         (Values::Long(values) | Values::ZonedTimestamp(values) | Values::Unsigned(values), _) => {
             primitive::<types::Int64Type>(values, nulls, data_type)?
@@ -81,6 +81,12 @@ fn primitive<T: ArrowPrimitiveType>(
 ) -> Finished<ArrayRef> {
     let plain = PrimitiveArray::<T>::try_new(take(values).into(), nulls)?;
     Ok(make_array(plain.into_data().into_builder().data_type(data_type.clone()).build()?))
+}
+
+/// Arrow's `From` would branch on each value.
+fn bits(values: &mut Vec<bool>) -> BooleanBuffer {
+    let values = take(values);
+    BooleanBuffer::collect_bool(values.len(), |index| values[index])
 }
 
 fn offsets(ends: &mut Ends) -> OffsetBuffer<i32> {

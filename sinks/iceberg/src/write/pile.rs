@@ -179,7 +179,10 @@ impl Values {
 
     fn finish(self, ty: &DataType, nulls: Option<NullBuffer>) -> Arrow<ArrayRef> {
         let numbers = match self {
-            Self::Bits(bits) => return Ok(Arc::new(BooleanArray::new(bits.into(), nulls))),
+            Self::Bits(bits) => {
+                let bits = BooleanBuffer::collect_bool(bits.len(), |row| bits[row]);
+                return Ok(Arc::new(BooleanArray::new(bits, nulls)));
+            }
             Self::Four(values) => Int32Array::try_new(values.into(), nulls)?.into_data(),
             Self::Eight(values) => Int64Array::try_new(values.into(), nulls)?.into_data(),
             Self::Bytes(offsets, bytes) => {
