@@ -323,7 +323,7 @@ fn add_defaults(properties: &mut BTreeMap<String, String>, connector: &str) {
     default("topic.metadata.refresh.interval.ms", "15000");
     // Our queues are small, which also keeps messages in the CPU's cache. They empty quickly, so
     // the fetcher must not rest for librdkafka's usual second when it finds one full.
-    default("fetch.queue.backoff.ms", "5");
+    default("fetch.queue.backoff.ms", "2");
     if is_classic {
         default("partition.assignment.strategy", "cooperative-sticky");
         // After a crash, the group waits this long before the restarted worker gets partitions.

@@ -13,7 +13,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use crate::bookmarks::partition_list;
 use crate::client::{self, Observer};
 use crate::config::KafkaConfig;
-use crate::native::batch::{BatchConsumer, Message};
+use crate::native::batch::{BatchConsumer, Message, warmed};
 use crate::repartition::Arrivals;
 use crate::security::Security;
 
@@ -90,7 +90,7 @@ impl Reader for KafkaReader {
                 .entry(partition.topic.clone())
                 .or_insert_with(|| RecordsBuilder::new(partition.topic.clone(), run.len()));
 
-            for message in run {
+            for message in warmed(run) {
                 match message.error() {
                     // librdkafka may fetch a stretch again when a leader changes.
                     None if message.offset() < *next => {}

@@ -18,7 +18,7 @@ use crate::status::Board;
 use crate::task::Task;
 
 /// What one task's reader gets of the budget for its queues, and the least that it can do with.
-pub(crate) const READER_BYTES: usize = 32 << 20;
+pub(crate) const READER_BYTES: usize = 16 << 20;
 pub(crate) const MIN_READER_BYTES: usize = 2 << 20;
 /// The parcels that may wait for one task, unless the budget is small.
 const INBOX_BYTES: usize = 8 << 20;

@@ -26,10 +26,10 @@ const FETCH_SETTINGS: &[(&str, &str)] = &[
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("enable.metrics.push", "false"),
-    ("fetch.max.bytes", "2097152"),
-    ("fetch.queue.backoff.ms", "5"),
-    ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "16384"),
+    ("fetch.max.bytes", "1048576"),
+    ("fetch.queue.backoff.ms", "2"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "8192"),
 ];
 
 pub(crate) struct Written {

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString};
+use std::hint::black_box;
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
@@ -18,6 +19,10 @@ use super::{Owned, slice, text};
 
 /// Messages are taken this many at a time, so that large ones overshoot the byte limit little.
 const STEP: usize = 512;
+const WARM_MESSAGES: usize = 64;
+const CACHE_LINE: usize = 64;
+/// Beyond so many, the CPU sees for itself that a value is read from start to end.
+const WARM_LINES: usize = 8;
 
 /// A consumer of fixed partitions.
 pub(crate) struct BatchConsumer<C: ConsumerContext> {
@@ -96,6 +101,12 @@ impl<C: ConsumerContext> BatchConsumer<C> {
     }
 }
 
+/// Goes through messages whose values are in this core's cache by the time that they come. Reads in a
+/// tight loop wait for memory side by side, while those between other work would each wait alone.
+pub(crate) fn warmed(messages: &[Message]) -> impl Iterator<Item = &Message> {
+    messages.chunks(WARM_MESSAGES).inspect(|some| some.iter().for_each(Message::warm)).flatten()
+}
+
 /// A record, or an error of its partition. It owns the librdkafka message.
 pub(crate) struct Message(NonNull<rd::rd_kafka_message_t>);
 
@@ -103,6 +114,16 @@ impl Message {
     fn raw(&self) -> &rd::rd_kafka_message_t {
         // SAFETY: we own the message, and librdkafka no longer changes these fields.
         unsafe { self.0.as_ref() }
+    }
+
+    /// The headers follow the end of the value.
+    fn warm(&self) {
+        let raw = self.raw();
+        // SAFETY: the payload belongs to the message, with this length.
+        let value = unsafe { slice(raw.payload.cast::<u8>(), raw.len) }.unwrap_or_default();
+        let Some(last) = value.len().checked_sub(1) else { return };
+        let lines = (0..WARM_LINES).map(|line| value[last.min(line * CACHE_LINE)]);
+        black_box(lines.fold(value[last], |all, byte| all ^ byte));
     }
 
     pub(crate) fn is_same_partition(&self, other: &Self) -> bool {
