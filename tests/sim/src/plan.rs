@@ -91,7 +91,7 @@ impl Plan {
         set("value.converter.schemas.enable", "false");
         set("iceberg.control.commit.interval-ms", any(&["300", "600"]));
         set("iceberg.tables.auto-create-props.format-version", any(&["2", "2", "3"]));
-        // Setting up zstd for each column of each tiny file would take a seed 7% longer.
+        // Setting up zstd for each tiny file would only make a seed longer.
         set("iceberg.tables.write-props.write.parquet.compression-codec", "uncompressed");
         set("iceberg.tables.default-partition-by", any(&["", "", "kind", "bucket(key, 2)"]));
         set("iceberg.tables.default-sort-by", any(&["", "", "key"]));

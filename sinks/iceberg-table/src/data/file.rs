@@ -8,20 +8,19 @@ use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt32Type;
 use fail::fail_point;
+use frazil_parquet::Writer;
+use frazil_storage::{NewFile, Receipt};
 use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, DataFileFormat, PrimitiveType, Schema, Struct,
 };
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{LogicalType, Type as PhysicalType};
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::Layout;
 use super::metrics::{Metrics, NanCounts};
 use crate::{Error, LiveFile, Result, Role};
-use frazil_storage::{NewFile, Receipt};
 
 /// A finished data file, which may still be on its way to the store. Until a commit of it is
 /// attempted, dropping it deletes the file.
@@ -126,26 +125,19 @@ pub(super) struct OpenFile {
     layout: Arc<Layout>,
     location: String,
     partition: Struct,
-    writer: ArrowWriter<NewFile>,
+    writer: Writer<NewFile>,
     nans: NanCounts,
     tags: Vec<u32>,
 }
 
 impl OpenFile {
-    pub(super) fn create(
-        layout: &Arc<Layout>,
-        partition: &Struct,
-        properties: WriterProperties,
-    ) -> Result<Self> {
+    pub(super) fn create(layout: &Arc<Layout>, partition: &Struct) -> Result<Self> {
         let location = layout.new_location(&layout.partitioner.folder(partition));
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties)
-            .with_parquet_schema(layout.parquet_schema.clone())
-            .with_skip_arrow_metadata(true);
         let file = layout.storage().create(&location)?;
-        let writer =
-            ArrowWriter::try_new_with_options(file, layout.arrow_schema().clone(), options)
-                .map_err(|error| Error::of_parquet(&location, error))?;
+        let fields = layout.arrow_schema().fields().clone();
+        let options = layout.properties.encoding.clone();
+        let writer = Writer::new(file, fields, &layout.parquet_schema, options)
+            .map_err(|error| Error::of_parquet(&location, error))?;
         let layout = layout.clone();
         let partition = partition.clone();
         Ok(Self {
@@ -171,20 +163,20 @@ impl OpenFile {
         // The size of an open row group is an estimate from above, so only a closed one can
         // tell that the file is full.
         let room = properties.target_file_bytes.saturating_sub(self.writer.bytes_written());
-        if self.writer.in_progress_size() >= row_group_bytes.min(room) {
+        if self.writer.row_group_size() >= row_group_bytes.min(room) {
             self.end_row_group()?;
         }
         Ok(())
     }
 
     fn end_row_group(&mut self) -> Result<()> {
-        self.writer.flush().map_err(|error| Error::of_parquet(&self.location, error))
+        self.writer.end_row_group().map_err(|error| Error::of_parquet(&self.location, error))
     }
 
     /// Ends the row group, and gives up the file's descriptor until more rows come, if it can.
     pub(super) fn rest(&mut self) -> Result<bool> {
         self.end_row_group()?;
-        self.writer.inner_mut().rest()
+        self.writer.out_mut().rest()
     }
 
     /// Whether the file is within a tenth of its target size.
@@ -195,11 +187,7 @@ impl OpenFile {
 
     /// The bytes that resting would free.
     pub(super) fn memory_size(&self) -> usize {
-        let row_group = match self.writer.in_progress_rows() {
-            0 => 0,
-            _ => self.writer.memory_size() + self.layout.encoder_bytes(),
-        };
-        row_group + self.writer.inner().memory_size()
+        self.writer.memory_size() + self.writer.out().memory_size()
     }
 
     pub(super) fn close(mut self) -> Result<WrittenFile> {
@@ -207,7 +195,7 @@ impl OpenFile {
         let footer =
             self.writer.finish().map_err(|error| Error::of_parquet(&self.location, error))?;
         fail_point!("data-file.before-sync", |_| Err(Error::unavailable("storage lost an upload")));
-        let (size, receipt) = self.writer.inner_mut().finish()?;
+        let (size, receipt) = self.writer.out_mut().finish()?;
         fail_point!("data-file.after-sync");
 
         Ok(WrittenFile {

@@ -130,9 +130,10 @@ impl Layout {
         format!("spec {} {} {order}", self.spec.spec_id(), self.partitioner.type_names())
     }
 
-    /// What an open row group holds that its encoders do not report: mostly a codec for each column.
+    /// About what a row group takes besides its finished pages: open pages and Bloom filters.
     pub(crate) fn encoder_bytes(&self) -> usize {
-        self.parquet_schema.num_columns() * (128 << 10)
+        let bloom_filters = self.properties.encoding.bloom_filters.len();
+        self.parquet_schema.num_columns() * (128 << 10) + bloom_filters * (2 << 20)
     }
 
     pub(crate) fn storage(&self) -> &Storage {

@@ -10,6 +10,7 @@ use arrow_array::types::{Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Fields};
+use frazil_parquet::{Side, cut_bytes, cut_text};
 use iceberg::spec::{DataFileBuilder, Datum, PrimitiveLiteral, PrimitiveType, Schema};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
@@ -17,7 +18,6 @@ use parquet::file::statistics::Statistics;
 
 use super::Layout;
 use super::properties::MetricsMode;
-use super::transform::first_chars;
 
 /// By field id, how many values are NaN. Parquet does not count them.
 #[derive(Default)]
@@ -107,7 +107,8 @@ impl Metrics {
                 if let (MetricsMode::Bounds(length), Some(ty)) = (mode, primitive(schema, id))
                     && let Some((low, high)) = bounds(&chunks, ty)
                 {
-                    let both = [shorten(low, length, false), shorten(high, length, true)];
+                    let both =
+                        [shorten(low, length, Side::Lower), shorten(high, length, Side::Upper)];
                     metrics.bounds = both.map(|bound| {
                         let bytes = bound?.to_bytes().ok()?;
                         all_bounds.extend_from_slice(&bytes);
@@ -195,55 +196,16 @@ fn datum(bytes: &[u8], statistics: &Statistics, ty: &PrimitiveType) -> Option<Da
     {
         bytes.reverse();
     }
-    if matches!(ty, PrimitiveType::Fixed(size) if *size != bytes.len() as u64) {
-        return None;
-    }
     Datum::try_from_bytes(&bytes, ty.clone()).ok().filter(|datum| !datum.is_nan())
 }
 
-/// Cuts a string or binary bound. A cut upper bound is raised, so that it stays above the value.
-fn shorten(bound: Datum, length: usize, is_upper: bool) -> Option<Datum> {
+/// Cuts a string or binary bound.
+fn shorten(bound: Datum, length: usize, side: Side) -> Option<Datum> {
     match (bound.data_type(), bound.literal()) {
-        (_, PrimitiveLiteral::String(text)) if text.chars().count() > length => {
-            let mut cut: Vec<char> = first_chars(text, length).chars().collect();
-            if is_upper {
-                raise(&mut cut, |last| (last..=char::MAX).nth(1))?;
-            }
-            Some(Datum::string(String::from_iter(cut)))
-        }
-        (PrimitiveType::Binary, PrimitiveLiteral::Binary(bytes)) if bytes.len() > length => {
-            let mut cut = bytes[..length].to_vec();
-            if is_upper {
-                raise(&mut cut, |last| last.checked_add(1))?;
-            }
-            Some(Datum::binary(cut))
+        (_, PrimitiveLiteral::String(text)) => cut_text(text, length, side).map(Datum::string),
+        (PrimitiveType::Binary, PrimitiveLiteral::Binary(bytes)) => {
+            cut_bytes(bytes, length, side).map(Datum::binary)
         }
         _ => Some(bound),
-    }
-}
-
-/// Raises the last item that can be raised, and drops those after it.
-fn raise<T>(items: &mut Vec<T>, next: impl Fn(T) -> Option<T>) -> Option<()> {
-    loop {
-        if let Some(raised) = next(items.pop()?) {
-            items.push(raised);
-            return Some(());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cut_upper_bound_stays_above_the_value() {
-        let upper = |text: &str| shorten(Datum::string(text), 2, true);
-        assert_eq!(upper("ab"), Some(Datum::string("ab")));
-        assert_eq!(upper("aéz"), Some(Datum::string("aê")));
-        assert_eq!(upper("a\u{d7ff}z"), Some(Datum::string("a\u{e000}")));
-        assert_eq!(upper("a\u{10ffff}z"), Some(Datum::string("b")));
-        assert_eq!(shorten(Datum::binary([0xff; 3]), 2, true), None);
-        assert_eq!(shorten(Datum::binary([0xff; 3]), 2, false), Some(Datum::binary([0xff; 2])));
     }
 }

@@ -1,7 +1,6 @@
 //! From Arrow batches to Parquet data files: partitioning, sorting, buffering, and column metrics.
 
 pub(crate) mod buffer;
-mod dictionary;
 mod file;
 mod layout;
 mod metrics;

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
-use parquet::file::properties::WriterProperties;
-use parquet::schema::types::ColumnPath;
 
-use super::dictionary::Variety;
 use crate::{Error, Result};
 
 const CODEC: &str = "write.parquet.compression-codec";
 const LEVEL: &str = "write.parquet.compression-level";
+const PAGE_VERSION: &str = "write.parquet.page-version";
 const DEFAULT_METRICS: &str = "write.metadata.metrics.default";
 const MAX_INFERRED: &str = "write.metadata.metrics.max-inferred-column-defaults";
 const COLUMN_METRICS: &str = "write.metadata.metrics.column.";
@@ -25,12 +23,7 @@ type Properties = HashMap<String, String>;
 pub struct WriteProperties {
     pub(super) target_file_bytes: usize,
     pub(super) row_group_bytes: usize,
-    page_bytes: usize,
-    page_rows: usize,
-    dictionary_bytes: usize,
-    pub(crate) compression: Compression,
-    /// By column, the share of false positives.
-    bloom_filters: BTreeMap<String, f64>,
+    pub(crate) encoding: frazil_parquet::Options,
     default_metrics: MetricsMode,
     /// How many columns, from the first, get the default metrics.
     described_columns: usize,
@@ -75,16 +68,26 @@ impl WriteProperties {
         Ok(Self {
             target_file_bytes: size("write.target-file-size-bytes", 512 << 20)?,
             row_group_bytes: size("write.parquet.row-group-size-bytes", 128 << 20)?,
-            page_bytes: size("write.parquet.page-size-bytes", 1 << 20)?,
-            page_rows: size("write.parquet.page-row-limit", 20_000)?,
-            dictionary_bytes: size("write.parquet.dict-size-bytes", 1 << 20)?,
-            compression: compression(properties)?,
+            encoding: frazil_parquet::Options {
+                compression: compression(properties)?,
+                has_v2_pages: match value::<String>(properties, PAGE_VERSION)?.as_deref() {
+                    None | Some("v1") => false,
+                    Some("v2") => true,
+                    Some(other) => {
+                        let why = unusable(PAGE_VERSION, other);
+                        return Err(Error::invalid(format!("{why}; use v1 or v2")));
+                    }
+                },
+                page_bytes: size("write.parquet.page-size-bytes", 1 << 20)?,
+                page_rows: size("write.parquet.page-row-limit", 20_000)?,
+                dictionary_bytes: size("write.parquet.dict-size-bytes", 1 << 20)?,
+                bloom_filters,
+            },
             default_metrics: value(properties, DEFAULT_METRICS)?.unwrap_or(MetricsMode::Bounds(16)),
             described_columns: match properties.contains_key(DEFAULT_METRICS) {
                 true => usize::MAX,
                 false => value(properties, MAX_INFERRED)?.unwrap_or(100),
             },
-            bloom_filters,
             column_metrics,
         })
     }
@@ -93,25 +96,6 @@ impl WriteProperties {
     pub(super) fn metrics_mode(&self, column: &str, position: usize) -> Option<MetricsMode> {
         let default = (position < self.described_columns).then_some(self.default_metrics);
         self.column_metrics.get(column).copied().or(default)
-    }
-
-    /// For a file of about so many `rows`.
-    pub(super) fn parquet(&self, variety: &Variety, rows: usize) -> WriterProperties {
-        let mut builder = WriterProperties::builder()
-            .set_created_by(format!("frazil version {}", env!("CARGO_PKG_VERSION")))
-            .set_compression(self.compression)
-            .set_data_page_size_limit(self.page_bytes)
-            .set_data_page_row_count_limit(self.page_rows)
-            .set_dictionary_page_size_limit(self.dictionary_bytes);
-        for (column, &share) in &self.bloom_filters {
-            let path = ColumnPath::new(column.split('.').map(Into::into).collect());
-            builder = builder.set_column_bloom_filter_fpp(path, share);
-        }
-        for column in variety.too_varied(rows, self.dictionary_bytes) {
-            builder =
-                builder.set_column_dictionary_enabled(ColumnPath::new(vec![column.into()]), false);
-        }
-        builder.build()
     }
 }
 

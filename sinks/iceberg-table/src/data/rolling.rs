@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use iceberg::spec::Struct;
 
-use super::dictionary::Variety;
 use super::file::OpenFile;
 use super::{Layout, WrittenFile};
 use crate::Result;
@@ -15,20 +14,17 @@ pub(super) struct Output {
     pub layout: Arc<Layout>,
     /// The size at which a row group ends. It waits in memory until then.
     pub row_group_bytes: usize,
-    pub variety: Variety,
     pub written: Vec<WrittenFile>,
 }
 
 pub(super) struct Rolling {
     partition: Struct,
     file: Option<Box<OpenFile>>,
-    /// The rows that the next file is likely to get.
-    pub expected_rows: usize,
 }
 
 impl Rolling {
     pub(super) fn new(partition: Struct) -> Self {
-        Self { partition, file: None, expected_rows: 0 }
+        Self { partition, file: None }
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch, output: &mut Output) -> Result<()> {
@@ -39,13 +35,7 @@ impl Rolling {
         for start in (0..batch.num_rows()).step_by(step) {
             let file = match &mut self.file {
                 Some(file) => file,
-                none => {
-                    let properties =
-                        output.layout.properties.parquet(&output.variety, self.expected_rows);
-                    none.insert(
-                        OpenFile::create(&output.layout, &self.partition, properties)?.into(),
-                    )
-                }
+                none => none.insert(OpenFile::create(&output.layout, &self.partition)?.into()),
             };
             let rows = batch.slice(start, step.min(batch.num_rows() - start));
             file.write(&rows, output.row_group_bytes)?;

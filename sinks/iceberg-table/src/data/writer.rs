@@ -8,7 +8,6 @@ use arrow_schema::{DataType, Field, Schema};
 use arrow_select::take::take_record_batch;
 
 use super::buffer::{Buffer, BufferCounts, Slice, Spilling};
-use super::dictionary::Variety;
 use super::rolling::{Output, Rolling};
 use super::{Layout, WrittenFile};
 use crate::{Error, Result};
@@ -19,8 +18,6 @@ const REVIEW_BYTES: usize = 4 << 20;
 /// bypass the buffer only once it has this much there, and this share of the latest rows.
 const BUSY_BYTES: usize = 8 << 20;
 const BUSY_ONE_IN: usize = 16;
-/// A busy partition is taken to fill a row group.
-const BUSY_ROWS: usize = 1 << 20;
 /// After this many reviews without rows, a partition is busy no more. In a stream ordered by time
 /// that is the usual fate of a partition, long before the commit.
 const QUIET_REVIEWS: usize = 4;
@@ -67,12 +64,7 @@ impl DataWriter {
         let row_group_bytes = layout.properties.row_group_bytes.min(max_row_group_bytes);
         Self {
             buffer: Buffer::new(layout.clone(), spilling),
-            output: Output {
-                layout,
-                row_group_bytes,
-                variety: Variety::default(),
-                written: Vec::new(),
-            },
+            output: Output { layout, row_group_bytes, written: Vec::new() },
             numbers: HashMap::default(),
             partitions: Vec::new(),
             busy: BTreeSet::new(),
@@ -135,7 +127,6 @@ impl DataWriter {
     /// If it can do neither, its rows become files early.
     pub fn shrink(&mut self) -> Result<()> {
         self.buffer.counts.preemptions += 1;
-        self.survey();
         let size = |number: &u32| self.partitions[*number as usize].files.memory_size();
         let largest = self.busy.iter().copied().max_by_key(size);
         if let Some(number) = largest.filter(|number| size(number) > self.buffer.memory_size()) {
@@ -167,7 +158,6 @@ impl DataWriter {
         for number in std::mem::take(&mut self.busy) {
             self.partitions[number as usize].files.close(&mut self.output)?;
         }
-        self.survey();
         self.drain(Rolling::close, pause)?;
         for partition in &mut self.partitions {
             partition.files.close(&mut self.output)?;
@@ -204,7 +194,6 @@ impl DataWriter {
             let is_busy = self.busy.contains(&number);
             partition.buffered =
                 partition.buffered.map(|buffered| buffered + if is_busy { 0 } else { bytes });
-            partition.files.expected_rows += rows.len();
             partition.unreviewed_bytes += bytes;
             partition.last_review = self.reviews;
             self.unreviewed_bytes += bytes;
@@ -233,12 +222,10 @@ impl DataWriter {
             let latest = std::mem::take(&mut partition.unreviewed_bytes);
             if latest * BUSY_ONE_IN >= self.unreviewed_bytes && partition.buffered >= Some(enough) {
                 partition.buffered = Some(0);
-                partition.files.expected_rows = partition.files.expected_rows.max(BUSY_ROWS);
                 now_busy.push(number);
             }
         }
         if !now_busy.is_empty() {
-            self.survey();
             self.busy.extend(&now_busy);
             for slice in self.buffer.take_from_memory() {
                 let (parts, rest) = split(slice, &now_busy)?;
@@ -267,13 +254,6 @@ impl DataWriter {
             && !self.buffer.has_runs()
             && buffered <= MAX_ROW_GROUPS_AT_ONCE
             && self.buffer.memory_size() >= buffered * MIN_BYTES_FOR_ROW_GROUP
-    }
-
-    /// Takes a look at the rows in memory, before any of them leave it.
-    fn survey(&mut self) {
-        if !self.output.variety.is_settled && self.buffer.memory_size() > 0 {
-            self.output.variety = Variety::of(self.buffer.batches());
-        }
     }
 
     /// Empties the buffer into the partitions' files, calling `leave` after the rows of each.

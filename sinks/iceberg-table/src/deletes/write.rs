@@ -115,7 +115,7 @@ fn write_positions(
     let columns = [delete_file_path_field().clone(), delete_file_pos_field().clone()];
     let schema = Arc::new(arrow_schema::Schema::new(arrow_fields(&columns)?));
     let properties = WriterProperties::builder()
-        .set_compression(layout.properties.compression)
+        .set_compression(layout.properties.encoding.compression)
         .set_column_statistics_enabled("file_path".into(), EnabledStatistics::None)
         .set_column_dictionary_enabled("pos".into(), false)
         .set_column_encoding("pos".into(), Encoding::DELTA_BINARY_PACKED);

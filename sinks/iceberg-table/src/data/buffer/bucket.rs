@@ -44,10 +44,6 @@ impl Bucket {
         self.memory_size
     }
 
-    pub(super) fn slices(&self) -> &[Slice] {
-        &self.slices
-    }
-
     pub(super) fn into_slices(self) -> Vec<Slice> {
         self.slices
     }

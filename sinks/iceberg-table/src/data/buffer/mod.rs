@@ -115,11 +115,6 @@ impl Buffer {
         std::mem::take(&mut self.bucket).into_slices()
     }
 
-    /// The rows in memory.
-    pub(super) fn batches(&self) -> impl Iterator<Item = &RecordBatch> + Clone {
-        self.bucket.slices().iter().map(|slice| &slice.rows)
-    }
-
     pub(super) fn has_runs(&self) -> bool {
         !self.runs.is_empty()
     }
