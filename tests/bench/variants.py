@@ -51,6 +51,9 @@ VARIANTS = {
     },
     # Beside `frazil-hash`, it shows the hop's cost to the worker. The broker's part is not counted.
     "frazil-repartition": Variant([EVENTS], {DISTRIBUTION_MODE: "hash"}, repartitions=True),
+    "frazil-deltas": Variant(
+        [EVENTS], {"iceberg.tables.write-props.write.parquet.page-version": "v2"}
+    ),
     "frazil-no-watermark": Variant([EVENTS], {"iceberg.tables.default-watermark-policy": "none"}),
     "frazil-transforms": Variant([EVENTS], _THREE_TRANSFORMS),
     "frazil-outside": Variant([EVENTS], _PASS_THROUGH, ("--plugin-path", str(_EXAMPLES))),

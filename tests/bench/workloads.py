@@ -29,6 +29,8 @@ class Workload:
     measures_idling: bool = False
     # Whether a commit is asked for once everything is read, so that wall times can be compared.
     commits_at_the_end: bool = False
+    # The peers are given the size of Frazil's row groups, which end at 2^20 rows or 128 MiB.
+    row_group_bytes: int = 40_000_000
 
     @property
     def day_field(self) -> str | None:
@@ -83,7 +85,7 @@ WORKLOADS = {
         SORTED,
         SKEWED,
         UPSERT,
-        Workload("wide", 3_000_000, _ONE_TABLE),
-        Workload("nested", 14_000_000, _ONE_TABLE),
+        Workload("wide", 3_000_000, _ONE_TABLE, row_group_bytes=128 << 20),
+        Workload("nested", 14_000_000, _ONE_TABLE, row_group_bytes=84_000_000),
     ]
 }

@@ -61,7 +61,7 @@ def _create(worker: Connect, topic: Topic, folder: Path, tasks: int) -> Connecto
         # The coordinator would otherwise miss files that are announced before it has joined.
         "iceberg.kafka.auto.offset.reset": "earliest",
         "iceberg.tables.auto-create-enabled": "true",
-        **jvm.prefixed("iceberg.tables.auto-create-props.", jvm.TABLE_PROPERTIES),
+        **jvm.prefixed("iceberg.tables.auto-create-props.", jvm.table_properties(topic.workload)),
         **jvm.prefixed("iceberg.catalog.", jvm.create_catalog(folder)),
     }
     return worker.create(name, config | _tables(topic.workload))

@@ -64,7 +64,7 @@ def _write_job(topic: Topic, folder: Path, tasks: int, settings: dict[str, str])
         **jvm.prefixed("flink.", _FLINK_SETTINGS),
         **jvm.prefixed("consumer.", consumer | jvm.CONSUMER_SETTINGS),
         **jvm.prefixed("catalog.", jvm.create_catalog(folder)),
-        **jvm.prefixed("table.", jvm.TABLE_PROPERTIES),
+        **jvm.prefixed("table.", jvm.table_properties(topic.workload)),
     }
     path = folder / "job.properties"
     path.write_text(as_properties(job | settings))

@@ -11,17 +11,12 @@ from pathlib import Path
 from bench.driving import fresh_name
 from bench.measure import Figures, Usage, cpu_seconds
 from bench.topic import Topic, preload
-from bench.workloads import NAMESPACE
+from bench.workloads import NAMESPACE, Workload
 from stack.process import Process
 
 OPTIONS = shlex.split(os.environ.get("FRAZIL_PEER_JVM", "-Xms2g -Xmx2g -XX:+UseParallelGC"))
 WARM_UP_SHARE = 0.2
 DRAIN_PATIENCE_SECONDS = 3600
-
-TABLE_PROPERTIES = {
-    "write.parquet.compression-codec": "zstd",
-    "write.parquet.compression-level": "1",
-}
 
 # Fewer and larger fetches and polls, as Kafka's guides advise for throughput.
 CONSUMER_SETTINGS = {
@@ -58,6 +53,14 @@ def create_catalog(folder: Path) -> dict[str, str]:
         "jdbc.schema-version": "V1",
         "warehouse": f"file://{data}/warehouse",
         "io-impl": "LocalFileIO",
+    }
+
+
+def table_properties(workload: Workload) -> dict[str, str]:
+    return {
+        "write.parquet.compression-codec": "zstd",
+        "write.parquet.compression-level": "1",
+        "write.parquet.row-group-size-bytes": str(workload.row_group_bytes),
     }
 
 
