@@ -86,7 +86,6 @@ def test_pyiceberg_java_and_spark_read_every_kind_of_page(
     connector = scenario.start(
         NO_TIMED_COMMITS | {PROPERTY + name: value for name, value in properties.items()}
     )
-    scenario.await_read()
 
     table = scenario.commit_to_the_end(connector)
 
@@ -95,7 +94,8 @@ def test_pyiceberg_java_and_spark_read_every_kind_of_page(
         group = pq.read_metadata(local_path(file.file_path)).row_group(0)
         used.update(*(group.column(index).encodings for index in range(group.num_columns)))
     assert used == {"PLAIN", "RLE", "RLE_DICTIONARY", *encodings}
-    assert by_id(read_rows(table)) == rows
+    # PyIceberg turns a null list of structs into an empty one, whoever wrote it.
+    assert by_id(read_rows(table)) == [row | {"lines": row["lines"] or []} for row in rows]
     assert by_id(read_rows_in_java(scenario.catalog, scenario.table_name)) == rows
     # Without nested columns, Spark takes its vectorised reader.
     select = f"SELECT {', '.join(f'`{name}`' for name in FLAT)} FROM {scenario.table_name}"
