@@ -16,7 +16,6 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from confluent_kafka import TopicPartition
 from verification import verify
 
 from stack.catalogs import Catalog
@@ -126,9 +125,7 @@ def restore(sample, site):
     site.send(FIRST_ROUND + SECOND_ROUND)
     floors = json.loads((site.folder / "kafka.json").read_text())["floors"]
     for connector, (offset, mark) in floors.items():
-        with site.scenario.kafka.consumer(site.group(connector)) as consumer:
-            floor = TopicPartition(site.name, 0, offset, mark)
-            consumer.commit(offsets=[floor], asynchronous=False)
+        site.scenario.kafka.set_floor(site.group(connector), site.name, offset, mark)
 
 
 @pytest.mark.parametrize("release", [*(path.name for path in RELEASES), "today"])

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from confluent_kafka import TopicPartition
 from offsets import alter, reset, stop
 from verification import report
 
@@ -49,9 +48,7 @@ def test_newer_offsets_in_a_table_fail_the_connector(stopped):
 
 def test_a_newer_floor_is_refused_by_a_start_the_offsets_routes_and_verify(stopped):
     table, offset, mark = stopped.table(), stopped.floor()[0], '{"frazil":2}'
-    with stopped.kafka.consumer(stopped.group) as consumer:
-        commit = TopicPartition(stopped.topic, 0, offset, mark)
-        consumer.commit(offsets=[commit], asynchronous=False)
+    stopped.kafka.set_floor(stopped.group, stopped.topic, offset, mark)
 
     connector = stopped.restart()
 
