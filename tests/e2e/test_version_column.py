@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from offsets import reset, stop
+from offsets import alter, reset, stop
 
 from changes import (
     DEBEZIUM,
@@ -172,3 +172,22 @@ def test_a_rollback_forgets_the_versions_of_later_deletes_when_older_snapshots_a
 
     assert feed.rows() == [(8, 8), (9, 9)]
     assert feed.report("changes")["stale"] == 0
+
+
+@pytest.mark.parametrize("how", ["rollback", "delete"])
+def test_a_deleted_keys_version_counts_again_once_its_new_row_is_taken_away(scenario, how):
+    feed = Feed(scenario, BY_LSN)
+    feed.apply(debezium("c", item(9, 9), lsn=1), debezium("d", before=item(1, 1), lsn=5))
+    deleted = scenario.table().current_snapshot()
+    feed.apply(debezium("c", item(1, 7), lsn=7))
+    stop(feed.connector)
+    if how == "rollback":
+        scenario.table().manage_snapshots().rollback_to_snapshot(deleted.snapshot_id).commit()
+        alter(scenario, feed.connector, scenario.kafka.end_offsets(scenario.topic), "keep")
+    else:
+        scenario.table().delete("id = 1")
+    feed.connector.resume()
+
+    feed.apply(debezium("c", item(1, 3), lsn=3))
+
+    assert feed.rows() == [(9, 9)]

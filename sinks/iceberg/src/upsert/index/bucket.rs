@@ -27,6 +27,11 @@ impl Entry {
         }
     }
 
+    /// A deleted key's version stays beside its new row, since a rollback may take that away again.
+    pub(super) fn outlasts(&self, new: &Self) -> bool {
+        !self.place.is_in_a_file() && new.place.is_in_a_file()
+    }
+
     /// Whether it is for a deleted key whose version counts, given the earliest time that does.
     pub(super) fn is_remembered(&self, since_ms: i64) -> bool {
         self.version != NO_VERSION && i64::from(self.place.row) * 1000 >= since_ms

@@ -37,7 +37,7 @@ pub(super) struct Index {
 pub(super) struct Update {
     /// The state of the index that it was made for.
     generation: u64,
-    /// They take the place of all others with their keys.
+    /// They take the place of the others with their keys, except for those that outlast them.
     entries: Vec<Entry>,
     new_entries: usize,
     /// The id, location and deleted rows of each file that is new or has changed.
@@ -154,7 +154,9 @@ impl Index {
             fail_point!("key-index.mid-write");
             store.state.graves = update.graves;
             let is_needed = needed(view, store.files()?.into_iter().map(|(id, ..)| id));
-            store.add(&update.entries, |entry, is_replaced| !is_replaced && is_needed(entry))
+            store.add(&update.entries, |old, new| {
+                new.is_none_or(|new| old.outlasts(new)) && is_needed(old)
+            })
         });
         report(view, &store);
         written

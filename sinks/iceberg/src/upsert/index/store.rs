@@ -180,8 +180,12 @@ impl Store {
     }
 
     /// Adds sorted entries. Of the old ones in the buckets that they reach, it keeps those that
-    /// `keep` wants, which is also told whether a new entry has the same key.
-    pub(super) fn add(&self, mut new: &[Entry], keep: impl Fn(&Entry, bool) -> bool) -> Result<()> {
+    /// `keep` wants, which is also shown the new entry with the same key, if there is one.
+    pub(super) fn add(
+        &self,
+        mut new: &[Entry],
+        keep: impl Fn(&Entry, Option<&Entry>) -> bool,
+    ) -> Result<()> {
         let mut old = Vec::new();
         let mut joined = Vec::<Entry>::new();
         let mut bytes = Vec::new();
@@ -194,12 +198,12 @@ impl Store {
             let mut own = own.iter().peekable();
             for entry in &old {
                 joined.extend(std::iter::from_fn(|| own.next_if(|new| new.key < entry.key)));
-                if keep(entry, own.peek().is_some_and(|new| new.key == entry.key)) {
+                if keep(entry, own.peek().copied().filter(|new| new.key == entry.key)) {
                     joined.push(*entry);
                 }
             }
             joined.extend(own);
-            joined.retain(|entry| entry.place.is_in_a_file() || keep(entry, false));
+            joined.retain(|entry| entry.place.is_in_a_file() || keep(entry, None));
             // The last bucket keeps the bound, so that every rank still has one.
             let mut buckets: Vec<&[Entry]> = self.packing.split(&joined).collect();
             let last = (highest, buckets.pop().unwrap_or_default());
