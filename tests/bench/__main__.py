@@ -111,7 +111,9 @@ def measure_handover(options: argparse.Namespace) -> str:
 def measure_freshness(options: argparse.Namespace) -> str:
     with services() as (scratch, kafka, registry_url):
         backlog = preload(kafka, registry_url, EVENTS, options.records or EVENTS.default_records)
-        figures = freshness.run(backlog, scratch, options.tasks, options.freshness)
+        figures = freshness.run(
+            backlog, scratch, scratch / "kafka/data", options.tasks, options.freshness
+        )
     return json.dumps(figures) if options.json else report.freshness_as_text(figures)
 
 

@@ -4,15 +4,17 @@ A record counts from the time at which it was due, so a producer that falls behi
 """
 
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import quantiles
 
+from bench import replay
 from bench.driving import (
     COMMIT_PATIENCE_SECONDS,
     audit,
@@ -24,7 +26,7 @@ from bench.driving import (
     stop,
 )
 from bench.measure import Figures, poll, progress
-from bench.topic import PARTITIONS, Topic, send_records
+from bench.topic import PARTITIONS, Topic, preload
 from stack.worker import Connector
 
 INTERVAL_MS = 1000
@@ -41,20 +43,26 @@ class Sighting:
     offsets: dict[int, int]
 
 
-def run(backlog: Topic, folder: Path, tasks: int, seconds: int) -> Figures:
+def run(backlog: Topic, folder: Path, logs: Path, tasks: int, seconds: int) -> Figures:
+    """`logs` is the folder of the broker's partitions."""
     peak = _peak_rate(backlog, folder / "peak", tasks)
     backlog.kafka.delete_topic(backlog.name)
     rate = max(round(peak / 2), 1)
     progress(f"freshness: {rate:,} records a second for {seconds} s")
 
-    topic = Topic(backlog.kafka, backlog.registry_url, fresh_name(), backlog.workload)
-    topic.kafka.create_topic(topic.name, PARTITIONS)
+    kafka = backlog.kafka
+    source = preload(kafka, backlog.registry_url, backlog.workload, rate * seconds, fresh_name())
+    os.sync()
+    topic = replace(source, name=fresh_name())
+    kafka.create_topic(topic.name, PARTITIONS)
     with start_worker(topic, folder / "paced") as worker, ThreadPoolExecutor(1) as producer:
         connector = worker.create(fresh_name(), config(topic, tasks, INTERVAL_MS))
         # A floor shows that it has its partitions.
         group = f"connect-{connector.name}"
-        poll("a floor", lambda: topic.kafka.group_offsets(group, topic.name), 0.1)
-        sending = producer.submit(send_records, topic, rate * seconds, rate)
+        poll("a floor", lambda: kafka.group_offsets(group, topic.name), 0.1)
+        sending = producer.submit(
+            replay.send, logs, source.name, kafka.bootstrap_servers, topic.name, rate
+        )
         sightings = list(_watch(connector, folder / "paced", rate * seconds))
         start = sending.result()
         usage = stop(worker)
@@ -104,10 +112,9 @@ def _watch(connector: Connector, folder: Path, records: int) -> Iterator[Sightin
 
 
 def _delays(sightings: list[Sighting], start: float, rate: int) -> Iterator[float]:
-    """The records are dealt to the partitions in turn, so an offset tells when one was due."""
     seen: dict[int, int] = {}
     for sighting in sightings:
         for partition, end in sighting.offsets.items():
             for offset in range(seen.get(partition, 0), end, SAMPLE_STEP):
-                yield sighting.time - (start + (offset * PARTITIONS + partition) / rate)
+                yield sighting.time - (start + replay.number(partition, offset) / rate)
         seen = sighting.offsets

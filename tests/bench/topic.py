@@ -49,7 +49,7 @@ def preload(
     if workload is UPSERT:
         send_changes(topic, keys_among(records), records)
     else:
-        send_records(topic, records)
+        _send_records(topic, records)
     return topic
 
 
@@ -72,13 +72,10 @@ def send_changes(topic: Topic, keys: int, records: int) -> None:
     topic.rows, topic.user_id_sum = sent["rows"], sent["user_id_sum"]
 
 
-def send_records(topic: Topic, records: int, rate: int | None = None) -> float:
-    """Fills an empty topic, at so many records a second if given. Returns when it began."""
+def _send_records(topic: Topic, records: int) -> None:
     ids = ",".join(str(_register(topic, "value", schema)) for schema in _schemas(topic.workload))
-    pace = [f"--rate={rate}"] if rate else []
-    sent = _load(topic, records, "load", [f"--schema-ids={ids}", *pace])
+    _load(topic, records, "load", [f"--schema-ids={ids}"])
     topic.rows = records
-    return sent["start_ms"] / 1000
 
 
 def _load(topic: Topic, records: int, subcommand: str, options: list[str]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from bench.driving import await_drained, config, fresh_name, start_worker, stop
@@ -18,6 +19,9 @@ def run(topic: Topic, folder: Path, tasks: int) -> Figures:
         worker.call("PUT", f"/connectors/{connector.name}/stop", expect=204)
         stop(worker)
 
+    # The hashes of `upsert` take more than the default disk budget.
+    arguments = [*topic.workload.worker_arguments, "--disk", "32GiB"]
+    topic = replace(topic, workload=replace(topic.workload, worker_arguments=arguments))
     with start_worker(topic, folder) as worker:
         command = [str(release_binary("frazil")), "verify", connector.name, "--url", worker.url]
         started = time.monotonic()

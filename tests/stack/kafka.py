@@ -1,12 +1,10 @@
 """A real Apache Kafka broker, and a client for the topics and groups on it."""
 
 import base64
-import socket
-import struct
 import subprocess
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +28,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from stack.process import QUICK_JVM, Process, free_ports, java
 from stack.waiting import PATIENCE_SECONDS, wait_for
+from stack.wire import Wire
 
 _SERVER_PROPERTIES = """\
 process.roles=broker,controller
@@ -245,22 +244,9 @@ class Kafka:
             consumer.commit(offsets=commits, asynchronous=False)
 
     def set_floor(self, group: str, topic: str, offset: int, mark: str) -> None:
-        """Commits for partition 0 of a lone broker. The Python client would add a NUL to `mark`."""
-
-        def text(value: str) -> bytes:
-            return struct.pack(">h", len(value.encode())) + value.encode()
-
-        # OffsetCommit, version 2, from no member of the group.
-        request = struct.pack(">hhi", 8, 2, 0) + text("tests") + text(group)
-        request += struct.pack(">ihqi", -1, 0, -1, 1) + text(topic)
-        request += struct.pack(">iiq", 1, 0, offset) + text(mark)
-        host, port = self.bootstrap_servers.rsplit(":", 1)
-        with socket.create_connection((host, int(port)), PATIENCE_SECONDS) as broker:
-            broker.sendall(struct.pack(">i", len(request)) + request)
-            with broker.makefile("rb") as replies:
-                reply = replies.read(int.from_bytes(replies.read(4)))
-        if not reply.endswith(bytes(2)):
-            raise AssertionError(f"the broker has refused the commit: {reply!r}")
+        """Commits for partition 0, with Frazil's mark."""
+        with closing(Wire(self.bootstrap_servers)) as wire:
+            wire.commit(group, topic, 0, offset, mark)
 
     def group_members(self, group: str) -> list[int]:
         """How many partitions each member of the group owns."""

@@ -1,9 +1,8 @@
 //! Fills a topic with a workload's records.
 
-use std::num::NonZeroU32;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
@@ -14,40 +13,15 @@ use crate::{Result, Topic};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A paced load looks at the clock after so many records.
-const PACE_STEP: usize = 256;
-
-/// Record number n is due `n / per_second` seconds after the start.
-pub(crate) struct Pace {
-    pub start: SystemTime,
-    pub per_second: NonZeroU32,
-}
-
-impl Pace {
-    fn time_until(&self, number: usize) -> Duration {
-        let due = self.start + Duration::from_secs(number as u64) / self.per_second.get();
-        due.duration_since(SystemTime::now()).unwrap_or_default()
-    }
-}
-
 type Record<'a> = BaseRecord<'a, [u8], [u8]>;
 
 /// Deals the records to the partitions in turn, and returns their size before compression.
-pub(crate) fn run(
-    topic: &Topic,
-    schema_ids: &[u32],
-    seed: u64,
-    pace: Option<Pace>,
-) -> Result<usize> {
-    let producer = connect(topic, pace.is_some())?;
+pub(crate) fn run(topic: &Topic, schema_ids: &[u32], seed: u64) -> Result<usize> {
+    let producer = connect(topic)?;
     let mut generator = topic.workload.generator(schema_ids, seed, topic.records)?;
     let mut payload = Vec::new();
     let mut bytes = 0;
-    for (number, partition) in (0..topic.records).zip((0..topic.partitions).cycle()) {
-        if let Some(pace) = pace.as_ref().filter(|_| number.is_multiple_of(PACE_STEP)) {
-            producer.poll(Duration::ZERO);
-            std::thread::sleep(pace.time_until(topic.records.min(number + PACE_STEP)));
-        }
+    for partition in (0..topic.partitions).cycle().take(topic.records) {
         generator.write_next(&mut payload);
         bytes += payload.len();
         send(&producer, Record::to(&topic.name).partition(partition).payload(&payload[..]))?;
@@ -64,7 +38,7 @@ pub(crate) fn run_changes(
     mut encoder: ChangeEncoder,
     records: usize,
 ) -> Result<usize> {
-    let producer = connect(topic, false)?;
+    let producer = connect(topic)?;
     let mut bytes = 0_usize;
     for _ in 0..records {
         let change = encoder.encode_next(history);
@@ -78,15 +52,15 @@ pub(crate) fn run_changes(
     Ok(bytes)
 }
 
-fn connect(topic: &Topic, is_paced: bool) -> Result<BaseProducer<Deliveries>> {
+fn connect(topic: &Topic) -> Result<BaseProducer<Deliveries>> {
     let producer: BaseProducer<Deliveries> = ClientConfig::new()
         .set("bootstrap.servers", &topic.bootstrap_servers)
         .set("compression.type", "lz4")
         .set("enable.idempotence", "true")
         .set("message.timeout.ms", PATIENCE.as_millis().to_string())
-        // A preload's batches close when they are full, whatever the machine's speed.
+        // Batches close when they are full, so their size does not depend on the machine's speed.
         .set("batch.size", "1000000")
-        .set("linger.ms", if is_paced { "20" } else { "2000" })
+        .set("linger.ms", "2000")
         .create_with_context(Deliveries::default())?;
     Ok(producer)
 }

@@ -8,9 +8,8 @@ mod floor;
 mod load;
 mod workload;
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::{Args, Parser};
 
@@ -33,7 +32,7 @@ enum Command {
     },
     /// Prints the Avro schema of the Kafka keys of `upsert`.
     KeySchema,
-    /// Fills an existing topic, and prints the bytes sent and the time of its start as JSON.
+    /// Fills an existing topic, and prints the records and bytes sent as JSON.
     Load {
         #[command(flatten)]
         topic: Topic,
@@ -43,9 +42,6 @@ enum Command {
         /// The same seed and record count give the same records.
         #[arg(long, default_value_t = 1)]
         seed: u64,
-        /// The records to send each second, rather than as many as it can.
-        #[arg(long)]
-        rate: Option<NonZeroU32>,
     },
     /// Fills or extends a topic of `upsert`, and prints the bytes sent and the rows left as JSON.
     LoadChanges {
@@ -103,12 +99,9 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Schemas { workload } => println!("[{}]", workload.schemas().join(",\n")),
         Command::KeySchema => println!("{}", upsert::key_schema()),
-        Command::Load { topic, schema_ids, seed, rate } => {
-            let start = SystemTime::now();
-            let pace = rate.map(|per_second| load::Pace { start, per_second });
-            let bytes = load::run(&topic, &schema_ids, seed, pace)?;
-            let start_ms = start.duration_since(UNIX_EPOCH)?.as_millis();
-            println!(r#"{{"bytes": {bytes}, "start_ms": {start_ms}}}"#);
+        Command::Load { topic, schema_ids, seed } => {
+            let bytes = load::run(&topic, &schema_ids, seed)?;
+            println!(r#"{{"records": {}, "bytes": {bytes}}}"#, topic.records);
         }
         Command::LoadChanges { topic, keys, held, key_schema_id, schema_id, seed } => {
             let records = topic.records.checked_sub(held).ok_or("--held exceeds --records")?;
