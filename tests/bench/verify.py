@@ -19,7 +19,7 @@ def run(topic: Topic, folder: Path, tasks: int) -> Figures:
         worker.call("PUT", f"/connectors/{connector.name}/stop", expect=204)
         stop(worker)
 
-    # The hashes of `upsert` take more than the default disk budget.
+    # The default budget leaves a fifth of the volume free, and may lack room for the hashes.
     arguments = [*topic.workload.worker_arguments, "--disk", "32GiB"]
     topic = replace(topic, workload=replace(topic.workload, worker_arguments=arguments))
     with start_worker(topic, folder) as worker:
