@@ -70,14 +70,7 @@ impl WriteProperties {
             row_group_bytes: size("write.parquet.row-group-size-bytes", 128 << 20)?,
             encoding: frazil_parquet::Options {
                 compression: compression(properties)?,
-                has_v2_pages: match value::<String>(properties, PAGE_VERSION)?.as_deref() {
-                    None | Some("v1") => false,
-                    Some("v2") => true,
-                    Some(other) => {
-                        let why = unusable(PAGE_VERSION, other);
-                        return Err(Error::invalid(format!("{why}; use v1 or v2")));
-                    }
-                },
+                has_v2_pages: has_v2_pages(properties)?,
                 page_bytes: size("write.parquet.page-size-bytes", 1 << 20)?,
                 page_rows: size("write.parquet.page-row-limit", 20_000)?,
                 dictionary_bytes: size("write.parquet.dict-size-bytes", 1 << 20)?,
@@ -135,6 +128,16 @@ fn compression(properties: &Properties) -> Result<Compression> {
             return Err(Error::invalid(format!("{}; use {known}", unusable(CODEC, other))));
         }
     })
+}
+
+fn has_v2_pages(properties: &Properties) -> Result<bool> {
+    match value::<String>(properties, PAGE_VERSION)?.as_deref() {
+        None | Some("v1") => Ok(false),
+        Some("v2") => Ok(true),
+        Some(other) => {
+            Err(Error::invalid(format!("{}; use v1 or v2", unusable(PAGE_VERSION, other))))
+        }
+    }
 }
 
 fn value<T: FromStr>(properties: &Properties, key: &str) -> Result<Option<T>> {
