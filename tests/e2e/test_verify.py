@@ -12,6 +12,7 @@ from offsets import alter, await_floor_at_end, ingest, read_on, stop, two_tables
 from repartition import Hop
 from verification import LETTERS, faults, of_table, report, said, verify
 
+from changes import BY_ID
 from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
 from schemas import EVENT, array, event, map_of, optional, record
 from stack.proxy import ANY_REQUEST, matching
@@ -222,8 +223,46 @@ def test_records_from_before_the_tables_start_are_not_passed(scenario):
 
     findings = verify(scenario, connector, "unknown")
 
-    assert "before the start of every table: 5" in said(findings["earlier records"], "unchecked")
+    assert "before the start of their tables: 5" in said(findings["earlier records"], "unchecked")
     assert findings[scenario.table_name]["verdict"] == "equal"
+
+
+@pytest.mark.parametrize("keys", [{}, BY_ID], ids=["appends", "upserts"])
+def test_records_from_before_their_own_tables_start_are_not_passed(scenario, keys):
+    scenario.create_topic()
+    scenario.produce_orders("a", "b", "a")
+    a, b = (f"{scenario.namespace}.{kind}" for kind in "ab")
+    config = keys | scenario.tolerant(table=False) | {"iceberg.tables.route-field": "kind"}
+    only_a = {"iceberg.tables": a, f"iceberg.table.{a}.route-regex": "a"}
+    connector = scenario.start(config | only_a)
+    await_floor_at_end(scenario)
+    both = only_a | {"iceberg.tables": f"{a},{b}", f"iceberg.table.{b}.route-regex": "b"}
+    connector.reconfigure(scenario.config(config | both))
+    scenario.produce_orders("b")
+    await_floor_at_end(scenario)
+
+    findings = verify(scenario, connector, "unknown")
+
+    assert "before the start of their tables: 1" in said(findings["earlier records"], "unchecked")
+    assert [findings[name]["counts"]["rows"] for name in (a, b)] == [2, 1]
+
+
+def test_a_lost_row_is_not_likened_to_one_whose_record_retention_has_deleted(scenario):
+    connector = filled(scenario, partitions=1)
+    scenario.producer.send(scenario.topic, EVENT, [event(0) | {"id": 99}])
+    await_floor_at_end(scenario)
+    scenario.kafka.delete_records(scenario.topic, 0, 8)
+    scenario.table().delete("id = 99")
+
+    assert faults(of_table(scenario, connector, "different")) == {"missing": 1, "unexplained": 8}
+
+
+def test_two_mismatches_that_can_be_explained_do_not_add_up_to_a_changed_row(scenario):
+    connector = filled(scenario, config=scenario.tolerant(table=False))
+    scenario.table().delete("id = 3")
+    append(scenario, event(3) | {"id": 99})
+
+    assert faults(of_table(scenario, connector, "unknown")) == {"missing": 1, "unexplained": 1}
 
 
 @pytest.mark.parametrize("place", ["table", "topic", None])

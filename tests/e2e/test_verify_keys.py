@@ -130,6 +130,18 @@ def test_keys_whose_changes_retention_has_deleted_are_left_open(scenario):
     assert faults(finding(feed, "unknown")) == {"unexplained": 1}
 
 
+def test_a_second_row_is_found_even_if_retention_has_deleted_its_keys_changes(scenario):
+    feed = Feed(scenario, BY_ID)
+    feed.apply(put(1, 1), put(2, 1), put(2, 2))
+    scenario.kafka.delete_records(scenario.topic, 0, 2)
+    forge(feed, item(1, 1))
+
+    found = finding(feed, "different")
+
+    assert faults(found) == {"doubled": 1, "unexplained": 1}
+    assert "has 2 rows with its key" in said(found, "examples")
+
+
 def test_an_update_that_has_no_row_to_complete_it_needs_a_letter(scenario):
     feed = Feed(scenario, DEBEZIUM | dict(scenario.tolerant()))
     feed.apply(debezium("c", item(1, 1)), debezium("u", item(2, 2, PLACEHOLDER)))

@@ -1,6 +1,7 @@
 //! Judges a table without keys, in which each content must be as often as in the records.
 
 use super::Judge;
+use super::coverage::Doubts;
 use super::entry::{Entry, Kind};
 use super::tally::Tally;
 
@@ -66,12 +67,15 @@ impl Judge for Appends {
     /// A missing row and a row of no record are one changed row if half their columns agree.
     fn end_table(&mut self, tally: &mut Tally) {
         let Self { missing, mut unexplained, .. } = std::mem::take(self);
+        // Where the rows may rightly be there, a likeness proves nothing.
+        let Doubts { unread_records, lacks_letters, strangers, .. } = tally.doubts;
+        let may_pair = unread_records == 0 && !(lacks_letters && strangers.is_some());
         for record in missing {
             let likeness =
                 |row: &Entry| row.cells.iter().zip(&record.cells).filter(|(a, b)| a == b).count();
             let likest =
                 unexplained.iter().map(likeness).enumerate().max_by_key(|(_, alike)| *alike);
-            match likest.filter(|(_, alike)| 2 * alike >= record.cells.len()) {
+            match likest.filter(|(_, alike)| may_pair && 2 * alike >= record.cells.len()) {
                 Some((at, _)) => {
                     let row = unexplained.swap_remove(at);
                     tally.counts.missing -= 1;
@@ -82,7 +86,7 @@ impl Judge for Appends {
                 None => tally.mention(&record, |_| "has no row".into()),
             }
         }
-        if tally.doubts.unread_records == 0 {
+        if unread_records == 0 {
             unexplained.iter().for_each(|row| tally.mention(row, |_| "is of no record".into()));
         }
     }

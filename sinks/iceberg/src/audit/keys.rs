@@ -78,9 +78,11 @@ impl Judge for Keys {
         let Key { mut all, mut unlettered, rows, row } = std::mem::take(&mut self.key);
         self.has_shared_keys |= all.endings.len() > 1;
         [&mut all, &mut unlettered].into_iter().for_each(|play| play.end(tally));
-        if let (Some(last), true) = (all.endings.last(), rows > 1) {
+        if let Some(row) = row.as_ref().filter(|_| rows > 1) {
             tally.counts.doubled += rows - 1;
-            return tally.mention(&last.change, |_| format!("has {rows} rows with its key"));
+            tally.counts.unexplained += u64::from(all.endings.is_empty());
+            let example = all.endings.last().map_or(row, |last| &last.change);
+            return tally.mention(example, |_| format!("has {rows} rows with its key"));
         }
         if all.allows(row.as_ref()) || unlettered.allows(row.as_ref()) {
             return;

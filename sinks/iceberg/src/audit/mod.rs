@@ -68,7 +68,8 @@ pub(crate) struct Auditor {
     partitions: BTreeMap<Partition, u32>,
     /// Where the earliest table begins in each.
     starts: Offsets,
-    /// The records before that which have come through the transforms, and have no letter.
+    /// The records before that, or before the start of each of their own tables, which have come
+    /// through the transforms and have no letter.
     early: u64,
     rehearsal: Rehearsal,
     subjects: Vec<Subject>,
@@ -192,11 +193,12 @@ impl Audit for Auditor {
     ) -> Result<()> {
         let Some(any) = batches.first() else { return Ok(()) };
         let mut reasons = Vec::new();
-        let outcomes = self.rehearsal.play(batches, &mut reasons)?;
+        let (outcomes, left_out) = self.rehearsal.play(batches, &mut reasons)?;
         let is_early = |index: &&u32| {
             let (origins, at) = (any.origins(), **index as usize);
-            Some(&origins.offsets()[at]) < self.starts.get(&origins.partition(at))
-                && lettered.binary_search(index).is_err()
+            let is_before_all =
+                Some(&origins.offsets()[at]) < self.starts.get(&origins.partition(at));
+            (is_before_all || left_out.contains(index)) && lettered.binary_search(index).is_err()
         };
         self.early += batches.iter().flat_map(Batch::indexes).filter(is_early).count() as u64;
         let rejected: BTreeSet<usize> = reasons.iter().map(|(index, _)| *index).collect();
@@ -283,7 +285,7 @@ impl Audit for Auditor {
         let mut earlier = Finding::new("earlier records");
         earlier.note(
             self.early,
-            "records from before the start of every table",
+            "records from before the start of their tables",
             Some("the connector has begun after them, or has dropped them"),
         );
         let remarks = [(count > 0).then_some(others), (self.early > 0).then_some(earlier)];

@@ -62,6 +62,15 @@ impl Checker {
         batches: &[Batch],
         rejects: &mut dyn Rejects,
     ) -> Result<(Vec<Piece>, Vec<Part>)> {
+        let routed = self.route(batches, rejects)?;
+        self.fit(batches, routed, rejects)
+    }
+
+    pub(super) fn route(
+        &mut self,
+        batches: &[Batch],
+        rejects: &mut dyn Rejects,
+    ) -> Result<Vec<Routed>> {
         let mut routed = Vec::new();
         let tables = self.slots.tables.clone();
         for batch in &without_strays(batches, &mut self.slots)? {
@@ -70,6 +79,15 @@ impl Checker {
             let rejects = if is_spare { &mut Vec::new() } else { &mut *rejects };
             routed.extend(self.router.route(batch, &mut self.slots, rejects)?);
         }
+        Ok(routed)
+    }
+
+    pub(super) fn fit(
+        &mut self,
+        batches: &[Batch],
+        mut routed: Vec<Routed>,
+        rejects: &mut dyn Rejects,
+    ) -> Result<(Vec<Piece>, Vec<Part>)> {
         let haul = self.haul(&mut routed, rejects)?;
         // Tables change for all the schemas first, so that old and new rows share their files.
         if routed.len() > 1 {
@@ -128,6 +146,11 @@ impl Checker {
         passing.for_each(|slot| slot.table.note_passed_records());
         self.gate.end_round();
         *self = Self { gate: std::mem::take(&mut self.gate), ..Self::new(&self.slots.tables) };
+    }
+
+    /// The offsets before which a slot's table takes no records, once it has been met.
+    pub(super) fn claimed(&self, slot: usize) -> Option<&Checkpoint> {
+        self.slots.list[slot].table.claimed()
     }
 
     pub(super) fn intern(&mut self, schema: &SchemaRef) -> SchemaRef {
@@ -201,7 +224,7 @@ impl Checker {
     }
 }
 
-fn rows(picks: &Picks, all: usize) -> impl Iterator<Item = u32> {
+pub(super) fn rows(picks: &Picks, all: usize) -> impl Iterator<Item = u32> {
     let every = 0..if picks.is_none() { all as u32 } else { 0 };
     picks.iter().flatten().copied().chain(every)
 }
