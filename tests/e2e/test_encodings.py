@@ -7,6 +7,7 @@ import pytest
 
 from scenario import NO_TIMED_COMMITS, on_catalogs
 from schemas import array, map_of, optional, record
+from sinks import config_errors
 from stack.tables import live_files, local_path, read_rows, read_rows_in_java
 
 ROWS = 6000
@@ -104,3 +105,19 @@ def test_pyiceberg_java_and_spark_read_every_kind_of_page(
     wanted = rows[4321]["unique"]
     found = spark.sql(f"{select} WHERE `unique` = '{wanted}'")
     assert by_id(found) == [row for row in flat if row["unique"] == wanted]
+
+
+def test_a_write_property_that_cannot_be_used_is_refused_by_name(scenario):
+    wrong = {
+        "page-version": ("v3", "use v1 or v2"),
+        "compression-codec": ("lzo", "use zstd, gzip"),
+        "compression-level": ("99", "cannot be `99`"),
+        "page-row-limit": ("0", "cannot be `0`"),
+    }
+    config = {PROPERTY + name: value for name, (value, _) in wrong.items()}
+
+    errors = config_errors(scenario.start_worker(), scenario.config(config | {"name": "any"}))
+
+    assert errors.keys() == {PROPERTY + name for name in wrong}
+    for name, (_, why) in wrong.items():
+        assert why in errors[PROPERTY + name][0]
