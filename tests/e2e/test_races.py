@@ -11,6 +11,8 @@ from schemas import EVENT_COLUMNS, event, optional, record
 from stack.catalogs import COMMIT_SNAPSHOT, CREATE_TABLE
 from stack.tables import stored_offsets
 
+REBALANCES = int(os.environ.get("FRAZIL_REBALANCES", "3"))
+
 
 def in_own_group(scenario, suffix):
     """A worker with this config owns every partition, whatever the other workers do."""
@@ -64,6 +66,7 @@ def test_two_workers_that_both_own_everything_store_each_record_once(scenario):
 
 
 @on_shared_catalogs
+@pytest.mark.timeout(200 + 30 * REBALANCES)
 def test_rebalances_in_the_middle_of_commits(scenario):
     scenario.create_topic(12)
     for name in ("first", "second"):
@@ -71,10 +74,8 @@ def test_rebalances_in_the_middle_of_commits(scenario):
     scenario.await_members(2)
     steps = ["data-file.after-sync", "snapshot.before-commit", "snapshot.after-commit"]
 
-    cycles = int(os.environ.get("FRAZIL_REBALANCES", len(steps)))
-
     with scenario.streaming():
-        for number, failpoint in zip(range(cycles), itertools.cycle(steps)):
+        for number, failpoint in zip(range(REBALANCES), itertools.cycle(steps)):
             # The third worker joins, halts inside a commit, and loses its partitions meanwhile.
             third = scenario.start_until(failpoint, data_dir=f"third-{number}")
             scenario.await_members(2)
