@@ -15,6 +15,8 @@ mod column;
 mod converter;
 mod envelope;
 mod fault;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod groups;
 mod infer;
 mod layout;
