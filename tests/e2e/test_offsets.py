@@ -243,6 +243,27 @@ def test_a_routed_table_that_missed_a_change_is_reached_by_the_next(scenario):
     assert audited_ids(scenario, f"{scenario.namespace}.busy") == [1]
 
 
+@on_catalogs("rest")
+def test_a_worker_that_missed_a_change_learns_of_it_from_a_routed_table(scenario):
+    scenario.create_topic()
+    scenario.produce_orders("a", "b")
+    connector = scenario.start(scenario.by_kind())
+    await_floor_at_end(scenario)
+    stop(connector)
+    scenario.produce_orders("a", "b")
+    alter(scenario, connector, {0: 3})
+    assert connector.worker.terminate() == 0
+    scenario.produce_orders("a", "b")
+
+    # It has neither the known tables nor a floor to tell it of the epoch.
+    own_group = {"consumer.override.group.id": f"{scenario.group}-new"}
+    newcomer = scenario.start(scenario.by_kind() | own_group, data_dir="other")
+
+    for kind, ids in {"a": [0, 4], "b": [1, 3, 5]}.items():
+        scenario.await_each_once(f"{scenario.namespace}.{kind}", ids=ids)
+    newcomer.await_healthy()
+
+
 @pytest.mark.parametrize("existing_rows", ["keep", "replace"])
 def test_a_rewind_repeats_no_dead_letter(scenario, existing_rows):
     connector = ingest(scenario, 2, scenario.tolerant())

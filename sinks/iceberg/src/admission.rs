@@ -25,7 +25,12 @@ pub(crate) async fn accept(
         stored = target.place.read(&succession::follow(target, table, hold).await?)?;
     }
     let checkpoint = stored.unwrap_or_else(|| Checkpoint::empty(hold.epoch));
-    if checkpoint.epoch != hold.epoch || checkpoint.undoes_change {
+    if checkpoint.epoch > hold.epoch {
+        // It is the session that has missed a change. The next takes its epoch from this table.
+        remember(target).await?;
+        return Err(Error::reread("an operator altered its offsets"));
+    }
+    if checkpoint.epoch < hold.epoch || checkpoint.undoes_change {
         remember(target).await?;
         return Err(Error::fatal(
             "it missed a change of the connector's offsets, or was rolled back to before one; \
