@@ -18,7 +18,7 @@ from typing import Any
 import pytest
 import requests
 from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.snapshots import Operation, Snapshot
 
 from schemas import EVENT, ORDER, TAGGED_EVENT, encode, event, tagged_event
 from stack.catalogs import Catalog
@@ -397,11 +397,14 @@ def _assert_offsets_cover_the_rows(snapshots: Sequence[Snapshot], connector: str
     """Offsets never fall, and no snapshot adds more rows than its offsets advance.
 
     Rows beyond the stored offsets would be doubled by a crash, whether or not one has happened.
+    A compaction adds only the rows that it does not also take away.
     """
     before: dict[tuple[str, int], int] = {}
     for snapshot in snapshots:
         if after := stored_offsets(snapshot, connector):
             assert all(after.get(key, -1) >= offset for key, offset in before.items()), after
             added = int(snapshot.summary["added-records"] or 0)
+            if snapshot.summary.operation == Operation.REPLACE:
+                added -= int(snapshot.summary["deleted-records"] or 0)
             assert added <= sum(after.values()) - sum(before.values()), (added, before, after)
             before = after

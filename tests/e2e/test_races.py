@@ -9,7 +9,7 @@ import pytest
 from scenario import on_catalogs, on_shared_catalogs
 from schemas import EVENT_COLUMNS, event, optional, record
 from stack.catalogs import COMMIT_SNAPSHOT, CREATE_TABLE
-from stack.tables import stored_offsets
+from stack.tables import history, stored_offsets
 
 REBALANCES = int(os.environ.get("FRAZIL_REBALANCES", "3"))
 
@@ -36,6 +36,23 @@ def test_two_workers_share_the_partitions_as_they_come_and_go(scenario):
         scenario.await_members(2)
         scenario.await_commit()
         second.kill()
+
+    scenario.prove_recovery()
+
+
+@on_catalogs("sqlite")
+def test_one_worker_compacts_while_both_commit(scenario):
+    def has_compacted():
+        return any(own.summary["deleted-data-files"] for own in history(scenario.table()))
+
+    scenario.create_topic(2)
+    for name in ("first", "second"):
+        scenario.start({"iceberg.maintenance.interval-ms": "2000"}, data_dir=name)
+    scenario.await_members(2)
+
+    with scenario.streaming():
+        scenario.await_commit()
+        scenario.wait_for("a compaction", has_compacted)
 
     scenario.prove_recovery()
 
