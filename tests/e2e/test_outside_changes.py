@@ -2,7 +2,7 @@
 
 import pyarrow.parquet as pq
 import pytest
-from offsets import reset, stop
+from offsets import alter, read_on, reset, stop
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import LongType, NestedField, StringType
@@ -131,6 +131,24 @@ def test_progress_survives_compaction_and_snapshot_expiry(scenario, running):
     if not running:
         scenario.restart()
 
+    scenario.prove_recovery()
+
+
+def test_a_table_that_is_rolled_back_to_unknown_offsets_needs_all_of_them_set(scenario):
+    connector = stop(ingest(scenario, 10, partitions=2))
+    compact_and_expire(scenario)
+    without_offsets = scenario.table().current_snapshot()
+    read_on(scenario, connector)
+    stop(connector)
+    roll_back(scenario, without_offsets)
+    before = scenario.table().metadata_location
+
+    refusal = alter(scenario, connector, {0: 5}, "keep", expect=400)
+
+    assert f"{scenario.topic} partition 1 is unknown" in refusal
+    assert scenario.table().metadata_location == before
+    alter(scenario, connector, {0: 5, 1: 5}, "keep")
+    connector.resume()
     scenario.prove_recovery()
 
 

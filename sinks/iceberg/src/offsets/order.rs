@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use frazil_api::{Claim, Error, ExistingRows, OffsetChange, Offsets, Partition, Result};
+use frazil_api::{Claim, Error, ExistingRows, OffsetChange, Offsets, Partition, Result, TopicIds};
 use frazil_iceberg_table::Table;
 
 use super::succession::{self, Others};
@@ -51,7 +51,9 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
     for ((target, table), own) in targets.iter().zip(&tables).zip(checkpoints) {
         let Some(table) = table else { continue };
         let case = Case { target, table, own: own.unwrap_or_default(), claim, change };
-        let effect = case.judge().map_err(|e| e.context(format_args!("table {}", table.name)))?;
+        let effect = check_none_unknown(&target.place, table, &starts, &topic_ids)
+            .and_then(|()| case.judge())
+            .map_err(|e| e.context(format_args!("table {}", table.name)))?;
         let known = KnownTable::new(&target.config, table.metadata.uuid());
         order.replaced.extend((effect == Effect::Replaces).then(|| known.clone()));
         order.taken_over.extend((effect != Effect::Joins && case.has_rivals()).then_some(known));
@@ -86,6 +88,7 @@ pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Targ
             if turn.checkpoint.epoch >= order.epoch {
                 return Ok(None);
             }
+            check_none_unknown(&target.place, table, &starts, &order.topic_ids)?;
             turn.checkpoint.follow_order(order.epoch, &starts, &order.topic_ids);
             repartition::sort_out(target, &mut turn.checkpoint, None);
             if order.replaced.contains(&known) {
@@ -107,6 +110,28 @@ pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Targ
     };
     *ledger = Ledger::update(&**shared.context.state(), settle).await?;
     Ok(())
+}
+
+/// A table that has lost its offsets needs an order for every partition. One that is left out would
+/// keep its last offset, and so pass records that the table may no longer have.
+fn check_none_unknown(
+    place: &Place,
+    table: &Table,
+    starts: &Offsets,
+    topic_ids: &TopicIds,
+) -> Result<()> {
+    let (Err(why), Some(last)) = (place.read(table), place.last(table)) else { return Ok(()) };
+    let ordered = topics(starts);
+    let is_read = |topic: &str| topic_ids.contains_key(topic) || ordered.contains(topic);
+    let mut held = last.holdings(topic_ids).map(|(partition, _)| partition);
+    match held.find(|partition| is_read(&partition.topic) && !starts.contains_key(partition)) {
+        None => Ok(()),
+        Some(partition) => Err(Error::fatal(format!(
+            "{}, so the offset of {partition} is unknown too; set those of all partitions at once, \
+             reset them, or restore a snapshot that the connector wrote",
+            why.without_remedy()
+        ))),
+    }
 }
 
 fn topics(starts: &Offsets) -> BTreeSet<&str> {
