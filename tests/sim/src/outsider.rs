@@ -113,10 +113,14 @@ impl World {
         let epoch = line.first().map(|head| self.judge.epoch(head));
         line.retain(|own| Some(self.judge.epoch(own)) == epoch);
         let furthest = line.iter().rposition(|own| Judge::has_offsets(own)).unwrap_or(0);
-        if furthest > 0 {
+        if furthest == 0 {
+            return;
+        }
+        let to = line[random_range(1..=furthest)];
+        // A late expiry may land once `to` is the head again, and take the offsets before it.
+        if Judge::has_offsets(to) || self.late_commits.is_empty() {
             let retention = SnapshotRetention::branch(None, None, None);
-            let reference =
-                SnapshotReference::new(line[random_range(1..=furthest)].snapshot_id(), retention);
+            let reference = SnapshotReference::new(to.snapshot_id(), retention);
             self.judge.note_rollback(name, line[0]);
             self.change(
                 Event::Rollback,
