@@ -61,6 +61,24 @@ def read_on(scenario: Scenario, connector: Connector | None = None) -> list[int]
     return ids
 
 
+def compact_and_expire(scenario: Scenario) -> None:
+    """Rewrites the table as another engine would, and leaves only that engine's last snapshot."""
+    table = scenario.table()
+    table.overwrite(table.scan().to_arrow())
+    older = [snapshot.snapshot_id for snapshot in history(table)[:-1]]
+    table.maintenance.expire_snapshots().by_ids(older).commit()
+    assert len(scenario.table().snapshots()) == 1
+
+
+def lose_offsets(scenario: Scenario, connector: Connector) -> None:
+    """Has a stopped connector read on, and rolls back to a snapshot whose ancestors are gone."""
+    compact_and_expire(scenario)
+    without_offsets = history(scenario.table())[-1].snapshot_id
+    read_on(scenario, connector)
+    stop(connector)
+    scenario.table().manage_snapshots().rollback_to_snapshot(without_offsets).commit()
+
+
 def two_tables(scenario: Scenario) -> tuple[list[str], Config]:
     """Two names, and the overrides that send every record to both."""
     names = [scenario.table_name, f"{scenario.namespace}.copy"]

@@ -5,9 +5,11 @@ import copy
 import pytest
 from offsets import (
     EXISTING_ROWS,
+    alter,
     audited_ids,
     await_floor_at_end,
     ingest,
+    lose_offsets,
     positions,
     read_on,
     replaced_ids,
@@ -63,6 +65,22 @@ def test_it_fails_and_touches_nothing_until_it_is_told_to_keep_the_rows(scenario
     connector.reconfigure(new.config())
     read_on(new)
     assert audited_ids(scenario) == sorted([*range(10), *range(14)])
+
+
+def test_offsets_that_a_rollback_has_lost_are_neither_adopted_nor_taken_over(scenario):
+    old = ingest(scenario, 10, partitions=2)
+    lose_offsets(scenario, old)
+    old.delete()
+    before = scenario.table().metadata_location
+
+    new, connector = succeed(scenario, old, ADOPT)
+
+    assert "it is unknown how much" in connector.await_failure()
+    assert "it is unknown how much" in alter(new, stop(connector), {0: 6, 1: 6}, expect=400)
+    assert scenario.table().metadata_location == before
+    alter(new, connector, {0: 5, 1: 5}, "keep")
+    read_on(new, connector)
+    assert audited_ids(scenario) == list(range(14))
 
 
 def test_another_topic_or_another_table_raises_no_question(scenario):

@@ -2,7 +2,7 @@
 
 import pyarrow.parquet as pq
 import pytest
-from offsets import alter, read_on, reset, stop
+from offsets import alter, compact_and_expire, lose_offsets, reset, stop
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import IdentityTransform, TruncateTransform
 from pyiceberg.types import LongType, NestedField, StringType
@@ -10,7 +10,7 @@ from pyiceberg.types import LongType, NestedField, StringType
 from scenario import NO_TIMED_COMMITS, on_both_catalogs, on_catalogs
 from schemas import EVENT_COLUMNS
 from stack.kafka import Broker
-from stack.tables import history, ids_in, live_files, local_path
+from stack.tables import ids_in, live_files, local_path
 
 while_running_or_not = pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
 
@@ -26,15 +26,6 @@ def ingest(scenario, count, partitions=1):
 
 def roll_back(scenario, snapshot):
     scenario.table().manage_snapshots().rollback_to_snapshot(snapshot.snapshot_id).commit()
-
-
-def compact_and_expire(scenario):
-    """Rewrites the table as another engine would, and leaves only that engine's last snapshot."""
-    table = scenario.table()
-    table.overwrite(table.scan().to_arrow())
-    older = [snapshot.snapshot_id for snapshot in history(table)[:-1]]
-    table.maintenance.expire_snapshots().by_ids(older).commit()
-    assert len(scenario.table().snapshots()) == 1
 
 
 @on_both_catalogs
@@ -136,11 +127,7 @@ def test_progress_survives_compaction_and_snapshot_expiry(scenario, running):
 
 def test_a_table_that_is_rolled_back_to_unknown_offsets_needs_all_of_them_set(scenario):
     connector = stop(ingest(scenario, 10, partitions=2))
-    compact_and_expire(scenario)
-    without_offsets = scenario.table().current_snapshot()
-    read_on(scenario, connector)
-    stop(connector)
-    roll_back(scenario, without_offsets)
+    lose_offsets(scenario, connector)
     before = scenario.table().metadata_location
 
     refusal = alter(scenario, connector, {0: 5}, "keep", expect=400)

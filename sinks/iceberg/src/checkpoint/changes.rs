@@ -63,6 +63,15 @@ impl Checkpoint {
             && self.topics.values().any(|topic| topic.successor.is_some())
     }
 
+    /// The partitions that it has an offset for, but for those of a topic that has been recreated.
+    pub(crate) fn partitions(&self, topic_ids: &TopicIds) -> impl Iterator<Item = Partition> {
+        let current =
+            self.topics.iter().filter(|(name, topic)| !topic.is_outdated(name, topic_ids));
+        current.flat_map(|(name, topic)| {
+            topic.next.keys().map(|&index| Partition::new(name.as_str(), index))
+        })
+    }
+
     /// The partitions whose records it answers for, each from its start up to where its rows reach.
     /// Those of a topic that has been recreated since are left out.
     pub(crate) fn holdings<'a>(

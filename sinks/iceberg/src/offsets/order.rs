@@ -51,7 +51,9 @@ pub(crate) async fn give(shared: &Arc<Shared>, claim: &Claim, change: &OffsetCha
     for ((target, table), own) in targets.iter().zip(&tables).zip(checkpoints) {
         let Some(table) = table else { continue };
         let case = Case { target, table, own: own.unwrap_or_default(), claim, change };
-        let effect = check_none_unknown(&target.place, table, &starts, &topic_ids)
+        let is_left_out = |p: &Partition| claim.partitions.contains(p) && !starts.contains_key(p);
+        let remedy = "set the offsets of all partitions at once, to what the table holds now";
+        let effect = check_none_unknown(&target.place, table, &topic_ids, is_left_out, remedy)
             .and_then(|()| case.judge())
             .map_err(|e| e.context(format_args!("table {}", table.name)))?;
         let known = KnownTable::new(&target.config, table.metadata.uuid());
@@ -88,7 +90,9 @@ pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Targ
             if turn.checkpoint.epoch >= order.epoch {
                 return Ok(None);
             }
-            check_none_unknown(&target.place, table, &starts, &order.topic_ids)?;
+            let ids = &order.topic_ids;
+            let is_left_out = |p: &Partition| ids.contains_key(&p.topic) && !starts.contains_key(p);
+            check_none_unknown(&target.place, table, ids, is_left_out, "reset all offsets")?;
             turn.checkpoint.follow_order(order.epoch, &starts, &order.topic_ids);
             repartition::sort_out(target, &mut turn.checkpoint, None);
             if order.replaced.contains(&known) {
@@ -112,23 +116,21 @@ pub(crate) async fn finish(shared: &Shared, ledger: &mut Ledger, targets: &[Targ
     Ok(())
 }
 
-/// A table that has lost its offsets needs an order for every partition. One that is left out would
+/// A table that has lost its offsets needs an order for every partition. One that `is_left_out` would
 /// keep its last offset, and so pass records that the table may no longer have.
 fn check_none_unknown(
     place: &Place,
     table: &Table,
-    starts: &Offsets,
     topic_ids: &TopicIds,
+    is_left_out: impl Fn(&Partition) -> bool,
+    remedy: &str,
 ) -> Result<()> {
     let (Err(why), Some(last)) = (place.read(table), place.last(table)) else { return Ok(()) };
-    let ordered = topics(starts);
-    let is_read = |topic: &str| topic_ids.contains_key(topic) || ordered.contains(topic);
-    let mut held = last.holdings(topic_ids).map(|(partition, _)| partition);
-    match held.find(|partition| is_read(&partition.topic) && !starts.contains_key(partition)) {
+    match last.partitions(topic_ids).find(is_left_out) {
         None => Ok(()),
         Some(partition) => Err(Error::fatal(format!(
-            "{}, so the offset of {partition} is unknown too; set those of all partitions at once, \
-             reset them, or restore a snapshot that the connector wrote",
+            "{}, so the offset of {partition} is unknown too; restore a snapshot that the \
+             connector wrote, or {remedy}",
             why.without_remedy()
         ))),
     }
@@ -156,7 +158,9 @@ impl Case<'_> {
         });
         match (self.repeated(), wish) {
             (None, Some(ExistingRows::Keep)) => Ok(Effect::Joins),
-            (None, _) => Ok(Effect::TakesOver),
+            (None, _) => Others::of(self.target, self.table)
+                .check_known(&self.new_topics(), &self.claim.topic_ids)
+                .map(|()| Effect::TakesOver),
             (Some(_), Some(ExistingRows::Replace)) => {
                 self.check_refill().map(|()| Effect::Replaces)
             }

@@ -41,6 +41,7 @@ fn decide(target: &Target, table: &Table, hold: &Hold) -> Result<Option<Turn>> {
             return Err(held_already(format_args!("topic {topic} from connector {predecessor}")));
         }
         Existing::Adopt => {
+            others.check_known(&new, ids)?;
             for (topic, name) in &held {
                 if turn.checkpoint.knows(topic) {
                     return Err(Error::fatal(format!(
@@ -112,6 +113,8 @@ pub(super) fn cannot_replace(why: impl Display) -> Error {
 pub(super) struct Others<'a> {
     successor: &'a str,
     all: Vec<(&'a str, Checkpoint)>,
+    /// Those of which only the last checkpoint is left, which may be ahead of the table's rows.
+    lost: BTreeSet<&'a str>,
 }
 
 impl<'a> Others<'a> {
@@ -120,9 +123,12 @@ impl<'a> Others<'a> {
         let branch = &target.place.branch;
         let names = connectors(table, branch).into_iter().filter(|name| *name != successor);
         // One whose offsets are damaged has stopped for that, and need not stop this one too.
-        let all = names
-            .filter_map(|name| Some((name, Place::new(name, branch).read_to_alter(table).ok()??)));
-        Self { successor, all: all.collect() }
+        let all: Vec<_> = names
+            .filter_map(|name| Some((name, Place::new(name, branch).read_to_alter(table).ok()??)))
+            .collect();
+        let is_lost = |name: &&str| Place::new(name, branch).read(table).is_err();
+        let lost = all.iter().map(|(name, _)| *name).filter(is_lost).collect();
+        Self { successor, all, lost }
     }
 
     pub(super) fn holdings<'b>(
@@ -145,6 +151,19 @@ impl<'a> Others<'a> {
             (after != *before).then(|| ((*name).to_owned(), after))
         });
         changed.collect()
+    }
+
+    /// Fails if it is unknown how far any has come in these topics, so that none can go on from there.
+    pub(super) fn check_known(&self, topics: &BTreeSet<&str>, ids: &TopicIds) -> Result<()> {
+        let mut held = self.holdings(ids);
+        match held.find(|(name, p, _)| self.lost.contains(name) && topics.contains(&*p.topic)) {
+            Some((name, partition, _)) => Err(Error::fatal(format!(
+                "it was rolled back or its branch was dropped, so it is unknown how much of \
+                 {partition} it has from connector {name}; restore a snapshot which that one wrote, \
+                 or stop this one and set its offsets with ?existing_rows=keep"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Fails if any has rows of other topics than these.
