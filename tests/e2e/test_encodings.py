@@ -107,6 +107,24 @@ def test_pyiceberg_java_and_spark_read_every_kind_of_page(
     assert by_id(found) == [row for row in flat if row["unique"] == wanted]
 
 
+def test_a_dictionary_may_by_default_be_as_large_as_icebergs(scenario):
+    # 12,000 titles make a dictionary of 1.4 MiB. Without it, the column would take 5.7 MiB.
+    dice = random.Random(0)
+    rows = [
+        {"id": number, "titles": [f"{dice.randrange(12_000):0120}" for _ in range(100)]}
+        for number in range(480)
+    ]
+    scenario.create_topic()
+    scenario.producer.send(scenario.topic, record("Shelf", id="long", titles=array("string")), rows)
+
+    table = scenario.commit_to_the_end(scenario.start(NO_TIMED_COMMITS))
+
+    (file,) = live_files(table)
+    titles = pq.read_metadata(local_path(file.file_path)).row_group(0).column(1)
+    assert titles.total_uncompressed_size < 2 << 20
+    assert by_id(read_rows(table)) == rows
+
+
 def test_a_write_property_that_cannot_be_used_is_refused_by_name(scenario):
     wrong = {
         "page-version": ("v3", "use v1 or v2"),

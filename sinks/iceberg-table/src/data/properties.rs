@@ -40,8 +40,7 @@ pub(super) enum MetricsMode {
 }
 
 impl WriteProperties {
-    /// Reads the properties, with Iceberg's defaults except for two that cost much CPU: zstd's
-    /// level is 1, and a dictionary is given up at 1 MiB.
+    /// Reads the properties, with Iceberg's defaults except for zstd's level, which is 1 to save CPU.
     pub fn parse(properties: &Properties) -> Result<Self> {
         let size = |key, default| {
             Ok::<_, Error>(
@@ -73,7 +72,7 @@ impl WriteProperties {
                 has_v2_pages: has_v2_pages(properties)?,
                 page_bytes: size("write.parquet.page-size-bytes", 1 << 20)?,
                 page_rows: size("write.parquet.page-row-limit", 20_000)?,
-                dictionary_bytes: size("write.parquet.dict-size-bytes", 1 << 20)?,
+                dictionary_bytes: size("write.parquet.dict-size-bytes", 2 << 20)?,
                 bloom_filters,
             },
             default_metrics: value(properties, DEFAULT_METRICS)?.unwrap_or(MetricsMode::Bounds(16)),
