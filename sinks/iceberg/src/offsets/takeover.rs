@@ -9,7 +9,7 @@ use std::sync::Arc;
 use frazil_api::internal::{Bookmark, Log};
 use frazil_api::{Claim, Error, Offsets, Partition, Result};
 use frazil_iceberg_table::Table;
-use frazil_takeover::{OldSink, Waiting};
+use frazil_iceberg_takeover::{OldSink, Waiting};
 use iceberg::TableIdent;
 use iceberg::spec::SnapshotRef;
 
