@@ -163,7 +163,7 @@ def run_all(
         for name, its_records in records.items():
             progress(f"{name}: loading {its_records:,} records")
             topic = preload(kafka, registry_url, WORKLOADS[name], its_records)
-            if runs[name].keys() & REMOTES.keys():
+            if options.commit_at_end or runs[name].keys() & REMOTES.keys():
                 topic = replace(topic, workload=replace(topic.workload, commits_at_the_end=True))
             progress(f"{name}: loaded, {topic.bytes / topic.records:.1f} bytes a record")
             topics.append(topic)
@@ -178,7 +178,19 @@ def run_all(
                     empty_files(folder)
                     its_runs.append(figures)
                     progress(f"{topic.name}: {system}, run {number}: {report.as_line(figures)}")
+                require_same_values(topic.name, runs[topic.name])
     return runs
+
+
+def require_same_values(workload: str, runs: dict[str, list[Figures]]) -> None:
+    """A system that wrote nulls in place of values would have had less to do."""
+    counts = {
+        system: its_runs[-1]["values"]
+        for system, its_runs in runs.items()
+        if (system == "frazil" or system in PEERS) and "values" in its_runs[-1]
+    }
+    if len(set(counts.values())) > 1:
+        raise AssertionError(f"the tables of {workload} differ in their values: {counts}")
 
 
 def empty_files(folder: Path) -> None:
@@ -214,6 +226,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--records", type=count, help="per topic (as many as make 2 to 4 GB)")
     parser.add_argument("--runs", type=count, default=3, help="per system (3)")
     parser.add_argument("--tasks", type=count, default=2, help="the connector's tasks.max (2)")
+    parser.add_argument(
+        "--commit-at-end",
+        action="store_true",
+        help="have Frazil commit once it has read the topic, so that wall times can be compared",
+    )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--index",

@@ -11,11 +11,11 @@ driver's size is the least peak RSS that it can measure.
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow.parquet
+from pyarrow.parquet import ColumnChunkMetaData, FileMetaData, read_metadata
 from pyiceberg.catalog import load_catalog
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.table import Table
@@ -84,16 +84,34 @@ def _faults(written: Written, workload: Workload) -> list[str]:
 
     # Rows are counted from the manifests, so those are held against the files themselves.
     for file in written.files:
-        with open_file(written.table, file.file_path) as stream:
-            held = pyarrow.parquet.read_metadata(stream).num_rows
-        if held != file.record_count:
-            faults.append(f"{file.file_path} has {held} rows, not {file.record_count}")
+        footer = _footer(written.table, file)
+        if footer.num_rows != file.record_count:
+            faults.append(f"{file.file_path} has {footer.num_rows} rows, not {file.record_count}")
+        if (codecs := {chunk.compression for chunk in _chunks(footer)}) != {"ZSTD"}:
+            faults.append(f"{file.file_path} is compressed with {codecs}, not zstd alone")
 
     if not written.table.sort_order().is_unsorted:
         faults += sorting.order_faults(written.table, written.files)
     elif SORT_BY in workload.connector_config:
         faults.append(f"{'.'.join(written.table.name())} has no sort order")
     return faults
+
+
+def _footer(table: Table, file: DataFile) -> FileMetaData:
+    with open_file(table, file.file_path) as stream:
+        return read_metadata(stream)
+
+
+def _chunks(footer: FileMetaData) -> Iterator[ColumnChunkMetaData]:
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        yield from map(group.column, range(group.num_columns))
+
+
+def _values(written: Written) -> int:
+    """Those that are not null, in all columns."""
+    footers = (_footer(written.table, file) for file in written.files)
+    chunks = (chunk for footer in footers for chunk in _chunks(footer))
+    return sum(chunk.num_values - chunk.statistics.null_count for chunk in chunks)
 
 
 def _figures(tables: Sequence[Written], workload: Workload, tasks: int) -> Figures:
@@ -109,6 +127,8 @@ def _figures(tables: Sequence[Written], workload: Workload, tasks: int) -> Figur
         deletes = [file for written in tables for file in written.delete_files]
         figures["delete_files"] = len(deletes)
         figures["delete_bytes"] = sum(file.file_size_in_bytes for file in deletes)
+    else:
+        figures["values"] = sum(map(_values, tables))
     if workload is SORTED:
         figures["largest_files_per_commit"] = max(len(commit) for commit in commits)
     if workload is SKEWED:

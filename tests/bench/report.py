@@ -59,7 +59,7 @@ _NOTES = f"""\
 CPU time (user plus system) and peak RSS cover the whole process, from exec to exit, but a peer's
 times begin after its warm-up.
 Frazil's wall time ends at the commit that completes the drain, so it is rounded up to a commit
-(one every {COMMIT_INTERVAL_MS // 1000} s), unless a system on S3 takes part:
+(one every {COMMIT_INTERVAL_MS // 1000} s), except with --commit-at-end or a system on S3:
 then every worker is asked to commit once it has read the topic.
 The floor encodes Parquet but writes no file. A commit is a snapshot that added files to a table."""
 
