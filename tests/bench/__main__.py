@@ -27,7 +27,7 @@ from bench import (
 from bench.measure import Figures, progress
 from bench.peers import PEERS
 from bench.remote import REMOTES
-from bench.topic import Topic, keys_among, preload, release_binary
+from bench.topic import Topic, built_binary, keys_among, preload
 from bench.variants import VARIANTS
 from bench.workloads import EVENTS, SORT_BY, UPSERT, WORKLOADS
 from stack.kafka import Broker, Kafka
@@ -52,9 +52,9 @@ BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")
 def main() -> None:
     options = parse_options()
     if not options.no_build:
-        subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
+        build(options)
     if not (options.no_build and os.environ.get("FRAZIL_BIN")):
-        os.environ["FRAZIL_BIN"] = str(release_binary("frazil"))
+        os.environ["FRAZIL_BIN"] = str(built_binary("frazil"))
     if options.upkeep:
         print(measure_upkeep(options))
     elif options.committers:
@@ -68,6 +68,14 @@ def main() -> None:
         print(json.dumps(aging.finalization(scratch), indent=2))
     else:
         print(measure_index(options) if options.index else measure_throughput(options))
+
+
+def build(options: argparse.Namespace) -> None:
+    """Only the binaries that are needed, since `shipped` takes minutes to link each."""
+    needs_no_broker = options.upkeep or options.finalization
+    names = ["frazil-bench-upkeep"] if needs_no_broker else ["frazil", "frazil-bench"]
+    flags = ["--workspace", "--locked", f"--profile={os.environ['FRAZIL_PROFILE']}"]
+    subprocess.run(["cargo", "build", *flags, *(f"--bin={name}" for name in names)], check=True)
 
 
 def measure_upkeep(options: argparse.Namespace) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from bench.topic import release_binary
+from bench.topic import built_binary
 
 # What a run prints, with PyIceberg's figures added.
 Run = dict[str, Any]
@@ -43,7 +43,7 @@ def is_in_memory(folder: Path) -> bool:
 def run(name: str, commits: int, scratch: Path) -> Run:
     """One run, at the scale of a week of so many commits."""
     with TemporaryDirectory(prefix="frazil-bench-", dir=scratch.absolute()) as folder:
-        binary = str(release_binary("frazil-bench-upkeep"))
+        binary = str(built_binary("frazil-bench-upkeep"))
         command = [binary, f"--folder={folder}", name, *_sizes(name, commits)]
         figures: Run = json.loads(subprocess.check_output(command))
 
@@ -58,7 +58,7 @@ def run(name: str, commits: int, scratch: Path) -> Run:
 def finalization(scratch: Path) -> Run:
     """By watermark policy, how soon an hour is final and how many rows are late."""
     with TemporaryDirectory(prefix="frazil-bench-", dir=scratch.absolute()) as folder:
-        command = [str(release_binary("frazil-bench-upkeep")), f"--folder={folder}", "finalization"]
+        command = [str(built_binary("frazil-bench-upkeep")), f"--folder={folder}", "finalization"]
         figures: Run = json.loads(subprocess.check_output(command))
     return figures
 

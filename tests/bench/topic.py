@@ -30,7 +30,7 @@ class Topic:
     def command(self, subcommand: str) -> list[str]:
         """Runs `frazil-bench` on this topic."""
         return [
-            str(release_binary("frazil-bench")),
+            str(built_binary("frazil-bench")),
             subcommand,
             f"--bootstrap-servers={self.kafka.bootstrap_servers}",
             f"--topic={self.name}",
@@ -60,7 +60,7 @@ def keys_among(records: int) -> int:
 
 def send_changes(topic: Topic, keys: int, records: int) -> None:
     """Adds to a topic of `upsert`. Its first records load `keys` keys, and the rest change them."""
-    key_schema = subprocess.check_output([release_binary("frazil-bench"), "key-schema"], text=True)
+    key_schema = subprocess.check_output([built_binary("frazil-bench"), "key-schema"], text=True)
     (schema,) = _schemas(topic.workload)
     options = [
         f"--keys={keys}",
@@ -89,13 +89,13 @@ def _load(topic: Topic, records: int, subcommand: str, options: list[str]) -> di
     return sent
 
 
-def release_binary(name: str) -> Path:
-    return Path(os.environ["CARGO_TARGET_DIR"], "release", name).absolute()
+def built_binary(name: str) -> Path:
+    return Path(os.environ["CARGO_TARGET_DIR"], os.environ["FRAZIL_PROFILE"], name).absolute()
 
 
 def _schemas(workload: Workload) -> list[str]:
     """Oldest first, since Frazil tells a version's age from the id that the registry gives it."""
-    command = [str(release_binary("frazil-bench")), "schemas", f"--workload={workload.name}"]
+    command = [str(built_binary("frazil-bench")), "schemas", f"--workload={workload.name}"]
     return [json.dumps(schema) for schema in json.loads(subprocess.check_output(command))]
 
 

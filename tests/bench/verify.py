@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.driving import await_drained, config, fresh_name, start_worker, stop
 from bench.measure import Figures
-from bench.topic import Topic, release_binary
+from bench.topic import Topic, built_binary
 
 
 def run(topic: Topic, folder: Path, tasks: int) -> Figures:
@@ -23,7 +23,7 @@ def run(topic: Topic, folder: Path, tasks: int) -> Figures:
     arguments = [*topic.workload.worker_arguments, "--disk", "32GiB"]
     topic = replace(topic, workload=replace(topic.workload, worker_arguments=arguments))
     with start_worker(topic, folder) as worker:
-        command = [str(release_binary("frazil")), "verify", connector.name, "--url", worker.url]
+        command = [str(built_binary("frazil")), "verify", connector.name, "--url", worker.url]
         started = time.monotonic()
         verdict = subprocess.run(command, capture_output=True, text=True, check=False)
         if verdict.returncode != 0:
